@@ -1,0 +1,23 @@
+package manifests
+
+import "io/fs"
+
+// A Tool is a manifest with the very bytes that will run. It is read once,
+// so a later change to its folder changes nothing. Treat it as immutable.
+type Tool struct {
+	Manifest
+
+	// Module is the binary that Run.Wasm names.
+	Module []byte
+	// Folder is the tool's folder, sorted by path, when it runs a Command or a Plugin.
+	Folder []FolderEntry
+	// Digest is "sha256:" and the hex digest of Module or Folder.
+	Digest string
+}
+
+// A FolderEntry is one regular file of a tool's folder.
+type FolderEntry struct {
+	Path string      // relative, with forward slashes
+	Mode fs.FileMode // 0o644 or 0o755
+	Data []byte
+}
