@@ -1,0 +1,76 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+)
+
+// globals holds the flags that every command takes.
+type globals struct {
+	state   string
+	verbose bool
+}
+
+func newRootCommand() *cobra.Command {
+	g := &globals{}
+	root := &cobra.Command{
+		Use:           "toolhost",
+		Short:         "Run AI agents' tools, each in the cheapest sandbox that its manifest allows",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().StringVar(&g.state, "state", "",
+		"keep data under `PATH` (default $TOOLHOST_STATE, or toolhost in the user's cache folder)")
+	root.PersistentFlags().BoolVarP(&g.verbose, "verbose", "v", false, "log details to stderr")
+
+	// Use tools.
+
+	// Write tools.
+
+	// Review tools.
+
+	// Set up a machine.
+
+	return root
+}
+
+// chosenState returns the state folder that the user named, or "".
+func (g *globals) chosenState() string {
+	if g.state != "" {
+		return g.state
+	}
+	return os.Getenv("TOOLHOST_STATE")
+}
+
+// stateDir returns the absolute path of the folder where commands keep their data. It may not exist yet.
+func (g *globals) stateDir() (string, error) {
+	if dir := g.chosenState(); dir != "" {
+		return filepath.Abs(dir)
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", usageError(fmt.Errorf("no folder for state: %w; name one with --state or TOOLHOST_STATE", err))
+	}
+	return filepath.Join(cache, "toolhost"), nil
+}
+
+// logger writes records from level up to the command's stderr, or all of them under --verbose.
+func (g *globals) logger(cmd *cobra.Command, level slog.Level) *slog.Logger {
+	if g.verbose {
+		level = slog.LevelDebug
+	}
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
