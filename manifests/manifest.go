@@ -55,6 +55,8 @@ type Trust struct {
 	ThirdParty        bool
 	RunsUntrustedCode bool
 	HighStakes        bool
+	// Answered is false if the manifest gives none of the answers, so that all are defaults.
+	Answered bool
 }
 
 // Grants is what a tool may reach beyond its input.
@@ -74,7 +76,12 @@ const (
 	Scratch
 )
 
-// Egress allows requests to one host.
+var filesystemNames = []string{"none", "read-only", "scratch"}
+
+// String returns the level as a manifest spells it.
+func (f Filesystem) String() string { return filesystemNames[f] }
+
+// Egress allows requests to one host. Parsing fills in every field but Secret; Paths are prefixes.
 type Egress struct {
 	Scheme  string
 	Host    string

@@ -9,7 +9,10 @@ type Tool struct {
 
 	// Module is the binary that Run.Wasm names.
 	Module []byte
+	// Imports is what Module imports, each as "module.name", sorted.
+	Imports []string
 	// Folder is the tool's folder, sorted by path, when it runs a Command or a Plugin.
+	// It leaves out the manifest, the lock file, .git and caches.
 	Folder []FolderEntry
 	// Digest is "sha256:" and the hex digest of Module or Folder.
 	Digest string
