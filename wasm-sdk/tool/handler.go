@@ -1,0 +1,57 @@
+package tool
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"reflect"
+)
+
+// A handler is the author's function with its codecs, and its types erased.
+type handler interface {
+	// call writes the result to w in one piece, or nothing if it fails.
+	call(ctx context.Context, input []byte, w io.Writer) error
+	// warm runs the codecs, and none of the author's code.
+	warm()
+}
+
+type typed[In, Out any] struct {
+	fn func(context.Context, In) (Out, error)
+	// exactNumbers means that In holds an interface, which needs the slower decoder.
+	exactNumbers bool
+	// mayHoldNil means that Out holds a slice or a map.
+	mayHoldNil bool
+}
+
+func newTyped[In, Out any](fn func(context.Context, In) (Out, error)) *typed[In, Out] {
+	return &typed[In, Out]{
+		fn:           fn,
+		exactNumbers: holds(reflect.TypeFor[In](), isInterface),
+		mayHoldNil:   holds(reflect.TypeFor[Out](), isCollection),
+	}
+}
+
+func (t *typed[In, Out]) call(ctx context.Context, input []byte, w io.Writer) error {
+	var in In
+	if err := decode(input, &in, t.exactNumbers); err != nil {
+		return err
+	}
+	out, err := t.fn(ctx, in)
+	if err != nil {
+		return err
+	}
+	return encode(w, &out, t.mayHoldNil)
+}
+
+func encode(w io.Writer, pointer any, mayHoldNil bool) error {
+	if mayHoldNil && !fillNil(reflect.ValueOf(pointer).Elem(), 0) {
+		return errors.New("the tool's result cannot be written as JSON: it contains itself, or nests too deeply")
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(pointer); err != nil {
+		return errors.New("the tool's result cannot be written as JSON: " + err.Error())
+	}
+	return nil
+}
