@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/toolhost/toolhost/internal/imageref"
 	"github.com/toolhost/toolhost/internal/yamlfile"
 )
 
@@ -28,6 +29,7 @@ func leftOut(name string) bool {
 
 type folderWalk struct {
 	root           *os.Root
+	image          string // a path to leave out
 	files          []FolderEntry
 	entries        int
 	bytes, ceiling int64
@@ -35,6 +37,14 @@ type folderWalk struct {
 
 func (r Reader) readFolder(root *os.Root, tool *Tool) *Error {
 	walk := folderWalk{root: root, ceiling: cmp.Or(r.MaxFolder, 256<<20)}
+	image, err := imageref.Parse(root.Name(), tool.Run.Image)
+	if err == nil && image.Kind == imageref.Local {
+		walk.image = image.Name
+		tool.ImageDigest, err = imageref.Digest(root.Name(), image.Name)
+	}
+	if err != nil {
+		return &Error{Message: err.Error()}
+	}
 	if err := walk.add(".", nil); err != nil {
 		return &Error{Message: err.Error()}
 	}
@@ -46,6 +56,9 @@ func (r Reader) readFolder(root *os.Root, tool *Tool) *Error {
 	fmt.Fprintln(digest, "toolhost folder 1")
 	for _, file := range walk.files {
 		fmt.Fprintf(digest, "%o %x %s\x00", uint32(file.Mode), sha256.Sum256(file.Data), file.Path)
+	}
+	if tool.ImageDigest != "" {
+		fmt.Fprintf(digest, "image %s\x00", tool.ImageDigest)
 	}
 	tool.Folder, tool.Digest = walk.files, fmt.Sprintf("sha256:%x", digest.Sum(nil))
 	return nil
@@ -71,7 +84,7 @@ func (w *folderWalk) add(name string, parents []fs.FileInfo) error {
 		return errors.New(describeReadError(name, err, "folder"))
 	}
 	for _, child := range children {
-		if childName := path.Join(name, child.Name()); !leftOut(childName) {
+		if childName := path.Join(name, child.Name()); !leftOut(childName) && childName != w.image {
 			if err := w.add(childName, append(parents, info)); err != nil {
 				return err
 			}

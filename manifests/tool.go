@@ -16,6 +16,9 @@ type Tool struct {
 	Folder []FolderEntry
 	// Digest is "sha256:" and the hex digest of Module or Folder.
 	Digest string
+	// ImageDigest pins an image that is kept in the tool's folder. Folder
+	// leaves that image out, and Digest covers it.
+	ImageDigest string
 }
 
 // A FolderEntry is one regular file of a tool's folder.
