@@ -36,6 +36,7 @@ func newRootCommand() *cobra.Command {
 	// Review tools.
 
 	// Set up a machine.
+	root.AddCommand(newSetupCommand(g))
 
 	return root
 }

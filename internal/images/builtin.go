@@ -62,8 +62,8 @@ func (b Builder) AddArchive(archive io.Reader, keep func(*tar.Header) bool) erro
 }
 
 // Build returns the image that fill makes. The digest must cover all that goes into it.
-func (s Store) Build(ctx context.Context, digest string, env []string, fill func(Builder) error) (Image, error) {
+func (s Store) Build(ctx context.Context, digest string, fill func(Builder) error) (Image, error) {
 	return s.ensure(ctx, "built", digest, func(root *tree, _ string) ([]string, error) {
-		return env, fill(Builder{root})
+		return nil, fill(Builder{root})
 	})
 }
