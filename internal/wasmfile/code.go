@@ -2,57 +2,52 @@ package wasmfile
 
 import "iter"
 
-// An Opcode names an instruction. One with a prefix byte holds it in bits 16 to 23.
-type Opcode uint32
-
-const (
-	prefixMisc Opcode = 0xfc << 16
-	prefixSIMD Opcode = 0xfd << 16
-)
-
-// The instructions that rewriters look for or emit.
-const (
-	OpEnd        Opcode = 0x0b
-	OpGlobalGet  Opcode = 0x23
-	OpGlobalSet  Opcode = 0x24
-	OpTableSet   Opcode = 0x26
-	OpMemoryGrow Opcode = 0x40
-	OpI32Const   Opcode = 0x41
-	OpDataDrop          = prefixMisc | 9
-	OpTableInit         = prefixMisc | 12
-	OpElemDrop          = prefixMisc | 13
-	OpTableCopy         = prefixMisc | 14
-	OpTableGrow         = prefixMisc | 15
-	OpTableFill         = prefixMisc | 17
-)
+// maxLocals is the Web's limit on a function's parameters and locals together.
+const maxLocals = 50_000
 
 // A Body is one function's code.
 type Body struct {
-	// Index is the function's index, counting imported ones.
-	Index uint32
-	// Locals is the encoded vector of local declarations, which starts the body.
-	Locals []byte
+	// Type is the function's signature.
+	Type FuncType
+	// Locals counts its parameters and locals.
+	Locals uint32
 
-	code reader
+	groups       uint32
+	declarations []byte
+	code         reader
 }
 
-func newBody(index uint32, data []byte) *Body {
-	b := &Body{Index: index, code: reader{data: data}}
-	b.code.each(func() {
-		b.code.u32()
-		b.code.valueType()
-	})
-	b.Locals = data[: len(data)-len(b.code.data) : len(data)-len(b.code.data)]
+func newBody(t FuncType, data []byte) *Body {
+	b := &Body{Type: t, Locals: uint32(len(t.Params)), code: reader{data: data}}
+	r := &b.code
+	b.groups = r.u32()
+	start := r.data
+	for i := uint32(0); i < b.groups && r.err == nil; i++ {
+		b.Locals += min(r.u32(), maxLocals+1)
+		if r.valueType(); b.Locals > maxLocals {
+			r.failf("it has more than %d locals", maxLocals)
+		}
+	}
+	b.declarations = start[:len(start)-len(r.data)]
 	return b
 }
 
-// Instructions yields each instruction with its bytes, once.
+// Declare returns the start of a new body: this one's locals, and then the extra ones.
+func (b *Body) Declare(extra ...ValueType) Code {
+	code := append(AppendU32(make([]byte, 0, len(b.code.data)+64), b.groups+uint32(len(extra))), b.declarations...)
+	for _, t := range extra {
+		code = append(code, 1, byte(t))
+	}
+	return code
+}
+
+// Instructions yields each instruction with its bytes.
 func (b *Body) Instructions() iter.Seq2[Opcode, []byte] {
 	return func(yield func(Opcode, []byte) bool) {
-		for r := &b.code; len(r.data) > 0; {
+		for r := b.code; len(r.data) > 0; {
 			before := r.data
 			op := r.instruction()
-			if r.err != nil || !yield(op, before[:len(before)-len(r.data)]) {
+			if b.code.err = r.err; r.err != nil || !yield(op, before[:len(before)-len(r.data)]) {
 				return
 			}
 		}

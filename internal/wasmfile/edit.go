@@ -16,20 +16,68 @@ func (m *Module) Remove(id SectionID) {
 	m.sections = slices.DeleteFunc(m.sections, func(s section) bool { return s.id == id })
 }
 
-// Append adds encoded entries to a section that is a vector, making the section if need be.
-func (m *Module) Append(id SectionID, entries ...[]byte) {
-	s := m.section(id)
-	r := &reader{data: s.body}
-	body := append(AppendU32(nil, r.u32()+uint32(len(entries))), r.data...)
-	for _, entry := range entries {
-		body = append(body, entry...)
+// AddTypes adds signatures, after those that there are.
+func (m *Module) AddTypes(signatures ...FuncType) {
+	entries := make([][]byte, len(signatures))
+	for i, t := range signatures {
+		entries[i] = appendBytes(appendBytes([]byte{funcTypeForm}, []byte(string(t.Params))), []byte(string(t.Results)))
 	}
-	s.body = body
+	m.add(TypeSection, entries...)
+	m.Types = append(m.Types, signatures...)
 }
 
-// Encode returns an export as an entry for [Module.Append].
-func (e Export) Encode() []byte {
-	return AppendU32(append(AppendBytes(nil, []byte(e.Name)), byte(e.Kind)), e.Index)
+// AddFunc adds a function with no locals and returns its index. The code needs no final end.
+func (m *Module) AddFunc(t FuncType, code Code) uint32 {
+	typeIndex := uint32(len(m.Types))
+	m.AddTypes(t)
+	m.add(FunctionSection, AppendU32(nil, typeIndex))
+	m.add(CodeSection, appendBytes(nil, append(Code{0}, code...).Op(OpEnd)))
+	m.Funcs = append(m.Funcs, typeIndex)
+	return uint32(len(m.Funcs) - 1)
+}
+
+// AddGlobal adds a mutable i32 or i64 that starts at zero, and returns its
+// index. The module must import no globals.
+func (m *Module) AddGlobal(t ValueType) uint32 {
+	m.add(GlobalSection, Code{byte(t), 1}.Const(t, 0).Op(OpEnd))
+	m.Globals = append(m.Globals, Global{Type: t, Mutable: true})
+	return uint32(len(m.Globals) - 1)
+}
+
+// AddEmptyMemory adds a memory that has no pages and cannot grow.
+func (m *Module) AddEmptyMemory() {
+	empty := Limits{HasMax: true}
+	m.add(MemorySection, empty.appendTo(nil))
+	m.Memories = append(m.Memories, empty)
+}
+
+// AddExport adds an export.
+func (m *Module) AddExport(name string, kind Kind, index uint32) {
+	m.add(ExportSection, AppendU32(append(appendBytes(nil, []byte(name)), byte(kind)), index))
+	m.Exports = append(m.Exports, Export{Name: name, Kind: kind, Index: index})
+}
+
+// CapTables lowers the maximum of each table to that many elements.
+func (m *Module) CapTables(elements uint32) {
+	m.Remove(TableSection)
+	for i := range m.Tables {
+		t := &m.Tables[i]
+		if !t.HasMax || t.Max > elements {
+			t.Max, t.HasMax = elements, true
+		}
+		m.add(TableSection, t.appendTo([]byte{byte(t.Type)}))
+	}
+}
+
+// appendTo encodes limits that have a maximum.
+func (l Limits) appendTo(p []byte) []byte { return AppendU32(AppendU32(append(p, 1), l.Min), l.Max) }
+
+// add appends entries to a section that is a vector, making the section if need be.
+func (m *Module) add(id SectionID, entries ...[]byte) {
+	s := m.section(id)
+	r := &reader{data: s.body}
+	count := AppendU32(nil, r.u32()+uint32(len(entries)))
+	s.body = slices.Concat(count, r.data, slices.Concat(entries...))
 }
 
 func (m *Module) section(id SectionID) *section {
@@ -47,8 +95,8 @@ func (m *Module) section(id SectionID) *section {
 }
 
 // RewriteCode replaces the body of each function that the module defines with
-// what rewrite returns for it. An error from reading a body ends it.
-func (m *Module) RewriteCode(rewrite func(*Body) []byte) error {
+// what rewrite returns for it, which must not change the module. An error from reading a body ends it.
+func (m *Module) RewriteCode(rewrite func(*Body) Code) error {
 	s := m.section(CodeSection)
 	r := &reader{data: s.body}
 	count := (&reader{data: s.body}).u32()
@@ -58,8 +106,8 @@ func (m *Module) RewriteCode(rewrite func(*Body) []byte) error {
 	out := AppendU32(make([]byte, 0, len(s.body)), count)
 	index := uint32(len(m.Funcs)) - count
 	r.each(func() {
-		body := newBody(index, r.bytes())
-		out = AppendBytes(out, rewrite(body))
+		body := newBody(m.Types[m.Funcs[index]], r.bytes())
+		out = appendBytes(out, rewrite(body))
 		if body.code.err != nil {
 			r.failf("function %d: %w", index, body.code.err)
 		}
@@ -81,7 +129,7 @@ func (m *Module) Encode() []byte {
 	for _, s := range m.sections {
 		var name []byte
 		if s.id == CustomSection {
-			name = AppendBytes(nil, []byte(s.name))
+			name = appendBytes(nil, []byte(s.name))
 		}
 		out = AppendU32(append(out, byte(s.id)), uint32(len(name)+len(s.body)))
 		out = append(append(out, name...), s.body...)

@@ -15,6 +15,8 @@ const (
 	magic   = "\x00asm"
 	version = "\x01\x00\x00\x00"
 
+	funcTypeForm = 0x60
+
 	// maxEntries is the Web's limit on types, functions, globals and exports.
 	maxEntries = 1_000_000
 	// maxSections bounds custom sections, each of which costs more to hold than to write.
@@ -123,6 +125,12 @@ type Limits struct {
 	HasMax   bool
 }
 
+// A Table is the type of a table that the module defines.
+type Table struct {
+	Type ValueType
+	Limits
+}
+
 // A Global is the type of a global that the module defines.
 type Global struct {
 	Type    ValueType
@@ -135,13 +143,12 @@ type section struct {
 	body []byte
 }
 
-// A Module is a parsed binary. Its fields describe the binary as it was
-// parsed; the editing methods change only what Encode returns.
+// A Module is a parsed binary. Change it through its methods, not its fields.
 type Module struct {
 	Types    []FuncType
 	Imports  []Import
 	Funcs    []uint32 // the type index of every function, imported ones first
-	Tables   []Limits
+	Tables   []Table
 	Memories []Limits
 	Globals  []Global
 	Exports  []Export
@@ -194,7 +201,7 @@ func (m *Module) parseSection(s *section) error {
 		return r.err
 	case TypeSection:
 		r.each(func() {
-			if form := r.byte(); form != 0x60 {
+			if form := r.byte(); form != funcTypeForm {
 				r.failf("type form %#x belongs to the GC proposal, which is not supported", form)
 			}
 			m.Types = append(m.Types, FuncType{Params: r.valueTypes(), Results: r.valueTypes()})
@@ -204,10 +211,7 @@ func (m *Module) parseSection(s *section) error {
 	case FunctionSection:
 		r.each(func() { m.addFunc(r) })
 	case TableSection:
-		r.each(func() {
-			r.valueType()
-			m.Tables = append(m.Tables, r.limits())
-		})
+		r.each(func() { m.Tables = append(m.Tables, Table{Type: r.valueType(), Limits: r.limits()}) })
 	case MemorySection:
 		r.each(func() { m.Memories = append(m.Memories, r.limits()) })
 	case GlobalSection:

@@ -78,5 +78,5 @@ func (r *reader) each(item func()) {
 // AppendU32 appends an unsigned LEB128 number.
 func AppendU32(p []byte, v uint32) []byte { return binary.AppendUvarint(p, uint64(v)) }
 
-// AppendBytes appends data behind its length, as names and sections are stored.
-func AppendBytes(p, data []byte) []byte { return append(AppendU32(p, uint32(len(data))), data...) }
+// appendBytes appends data behind its length, as names and sections are stored.
+func appendBytes(p, data []byte) []byte { return append(AppendU32(p, uint32(len(data))), data...) }

@@ -1,0 +1,137 @@
+// Package wazero runs modules on wazero, which needs no cgo. Package meter
+// supplies the limits: wazero has no fuel, and its own deadline misses recursion.
+package wazero
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/tetratelabs/wazero"
+	"github.com/tetratelabs/wazero/api"
+	"github.com/tetratelabs/wazero/experimental"
+	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
+
+	"github.com/toolhost/toolhost/imports"
+	"github.com/toolhost/toolhost/tiers/wasm/internal/engine"
+	"github.com/toolhost/toolhost/tiers/wasm/internal/meter"
+)
+
+const meteredFile = "metered.wasm"
+
+// Engine is wazero.
+type Engine struct{}
+
+// Name implements [engine.Engine].
+func (Engine) Name() string { return "wazero" }
+
+// Version implements [engine.Engine].
+func (Engine) Version() string {
+	return engine.ModuleVersion("github.com/tetratelabs/wazero") + " meter " + meter.Version
+}
+
+func configure(c wazero.RuntimeConfig) wazero.RuntimeConfig {
+	return c.WithCoreFeatures(api.CoreFeaturesV2).WithDebugInfoEnabled(false)
+}
+
+// Validate implements [engine.Engine]. wazero validates only by compiling, which its interpreter does fastest.
+func (Engine) Validate(module []byte) error {
+	ctx := context.Background()
+	r := wazero.NewRuntimeWithConfig(ctx, configure(wazero.NewRuntimeConfigInterpreter()))
+	_, err := r.CompileModule(ctx, module)
+	return errors.Join(err, r.Close(ctx))
+}
+
+// Compile implements [engine.Engine].
+func (e Engine) Compile(module []byte, dir string) error {
+	metered, err := meter.Instrument(module)
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(dir, meteredFile), metered, 0o600); err != nil {
+		return err
+	}
+	compiled, err := e.Open(dir) // wazero writes its cache as it opens
+	if err == nil {
+		compiled.Close()
+	}
+	return err
+}
+
+// A module has a runtime of its own, because wazero's cache belongs to a runtime.
+type module struct {
+	cache    wazero.CompilationCache
+	runtime  wazero.Runtime
+	compiled wazero.CompiledModule
+}
+
+// Open implements [engine.Engine].
+func (Engine) Open(dir string) (engine.Module, error) {
+	metered, err := os.ReadFile(filepath.Join(dir, meteredFile))
+	if err != nil {
+		return nil, err
+	}
+	m := &module{}
+	if m.cache, err = wazero.NewCompilationCacheWithDir(dir); err != nil {
+		return nil, err
+	}
+	ctx := experimental.WithCompilationWorkers(context.Background(), runtime.GOMAXPROCS(0))
+	m.runtime = wazero.NewRuntimeWithConfig(ctx, configure(wazero.NewRuntimeConfig()).WithCompilationCache(m.cache))
+	if m.compiled, err = m.runtime.CompileModule(ctx, metered); err == nil {
+		err = m.link(ctx)
+	}
+	if err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
+}
+
+// link defines the entries of the import table that the module uses, and nothing else.
+func (m *module) link(ctx context.Context) error {
+	used := map[[2]string]bool{}
+	for _, f := range m.compiled.ImportedFunctions() {
+		from, name, _ := f.Import()
+		used[[2]string{from, name}] = true
+	}
+	builders := map[string]wazero.HostModuleBuilder{}
+	for _, f := range imports.Table() {
+		if !used[[2]string{f.Module, f.Name}] {
+			continue
+		}
+		if builders[f.Module] == nil {
+			builders[f.Module] = m.runtime.NewHostModuleBuilder(f.Module)
+		}
+		params, results := engine.Types(f)
+		builders[f.Module].NewFunctionBuilder().WithGoFunction(serve(f), params, results).Export(f.Name)
+	}
+	for _, builder := range builders {
+		if _, err := builder.Instantiate(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fileFunctions returns wazero's own WASI by name. It is never linked: a guest
+// reaches it only through those entries of the import table that call [guest.State.Files].
+func fileFunctions(ctx context.Context) (map[string]api.GoModuleFunction, error) {
+	r := wazero.NewRuntimeWithConfig(ctx, wazero.NewRuntimeConfigInterpreter())
+	defer r.Close(ctx)
+	wasi, err := wasi_snapshot_preview1.NewBuilder(r).Compile(ctx)
+	if err != nil {
+		return nil, err
+	}
+	functions := map[string]api.GoModuleFunction{}
+	for name, definition := range wasi.ExportedFunctions() {
+		functions[name] = definition.GoFunction().(api.GoModuleFunction)
+	}
+	return functions, nil
+}
+
+func (m *module) Close() {
+	_ = m.runtime.Close(context.Background())
+	_ = m.cache.Close(context.Background())
+}
