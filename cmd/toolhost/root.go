@@ -32,6 +32,7 @@ func newRootCommand() *cobra.Command {
 	// Use tools.
 
 	// Write tools.
+	root.AddCommand(newBuildCommand())
 
 	// Review tools.
 

@@ -1,0 +1,173 @@
+// Package build compiles a tool's Go source to WebAssembly, and stores its
+// schemas in the module. It runs no part of the tool. The same source and
+// toolchain give the same bytes, whatever the folder and the user's settings.
+package build
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/toolhost/toolhost/internal/wasmfile"
+	"github.com/toolhost/toolhost/manifests"
+)
+
+// ErrNoSource means that a tool is not a Wasm module with Go source in its folder.
+var ErrNoSource = errors.New("no Go source to build")
+
+// Ensure builds a first-party tool if its module is missing or stale, and
+// reports whether it did. It leaves alone any tool with no Go source, and a
+// third-party tool, whose source is compiled only when someone asks for that.
+func Ensure(ctx context.Context, m *manifests.Manifest) (built bool, err error) {
+	if m.Trust.ThirdParty {
+		return false, nil
+	}
+	stale, err := Stale(ctx, m)
+	if err != nil || !stale {
+		return false, err
+	}
+	return true, Build(ctx, m)
+}
+
+// Stale reports whether a tool has Go source, and its module is not known to be what that builds now.
+func Stale(ctx context.Context, m *manifests.Manifest) (bool, error) {
+	if !hasSource(m) {
+		return false, nil
+	}
+	src, err := listSource(ctx, filepath.Dir(m.Path))
+	if err != nil {
+		return false, err
+	}
+	module, err := os.ReadFile(filepath.Join(src.dir, m.Run.Wasm))
+	return err != nil || !src.isRecorded(module), nil
+}
+
+// Build compiles a tool and replaces its module in one step.
+func Build(ctx context.Context, m *manifests.Manifest) error {
+	module, err := Module(ctx, m)
+	if err != nil {
+		return err
+	}
+	if err := replaceFile(filepath.Dir(m.Path), filepath.FromSlash(m.Run.Wasm), module); err != nil {
+		return fmt.Errorf("cannot write the module of %s: %w", m.Path, err)
+	}
+	return nil
+}
+
+// Module compiles a tool, and writes nothing in its folder.
+func Module(ctx context.Context, m *manifests.Manifest) ([]byte, error) {
+	dir := filepath.Dir(m.Path)
+	if !hasSource(m) {
+		return nil, fmt.Errorf("%s: %w", dir, ErrNoSource)
+	}
+	return Update(ctx, dir, nil)
+}
+
+// Update returns the module that the Go package in dir builds, which is
+// previous, with nothing compiled, if that is known to be up to date.
+func Update(ctx context.Context, dir string, previous []byte) ([]byte, error) {
+	src, err := listSource(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	if previous != nil && src.isRecorded(previous) {
+		return previous, nil
+	}
+	// Code and schemas are read at different moments, so an edit between them means another round.
+	for range 3 {
+		module, err := src.compile(ctx)
+		if err != nil {
+			return nil, err
+		}
+		before := src.fingerprint
+		if src, err = listSource(ctx, dir); err != nil {
+			return nil, err
+		}
+		if src.fingerprint == before {
+			src.record(module)
+			return module, nil
+		}
+	}
+	return nil, fmt.Errorf("cannot build %s: its source keeps changing", dir)
+}
+
+func hasSource(m *manifests.Manifest) bool {
+	if m.Run.Wasm == "" {
+		return false
+	}
+	entries, _ := os.ReadDir(filepath.Dir(m.Path)) // reading the tool reports an unreadable folder
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
+		name := entry.Name()
+		return !entry.IsDir() && strings.HasSuffix(name, ".go") && !strings.HasSuffix(name, "_test.go") && name[0] != '.' && name[0] != '_'
+	})
+}
+
+func (s *source) compile(ctx context.Context) ([]byte, error) {
+	if !s.usesSDK() {
+		return s.link(ctx, "exe", "")
+	}
+	// The compiler goes first, as it explains broken code best.
+	binary, err := s.link(ctx, "c-shared", "")
+	if err != nil {
+		return nil, err
+	}
+	found, err := s.analyse()
+	if err != nil {
+		return nil, fmt.Errorf("cannot build %s:\n%w", s.name, err)
+	}
+	if found.seededAt != "" {
+		if binary, err = s.link(ctx, "c-shared", fmt.Sprintf("-X %q", sdkPath+".seededAt="+found.seededAt)); err != nil {
+			return nil, err
+		}
+	}
+	module, err := wasmfile.Parse(binary)
+	if err != nil {
+		return nil, fmt.Errorf("cannot build %s with %s: %w", s.name, s.version, err)
+	}
+	if err := module.SetDescription(found.description); err != nil {
+		return nil, err
+	}
+	return module.Encode(), nil
+}
+
+func (s *source) link(ctx context.Context, mode, linkerFlags string) ([]byte, error) {
+	temp, err := os.MkdirTemp("", "toolhost-build-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(temp)
+	output := filepath.Join(temp, "tool.wasm")
+	if _, err := s.run(ctx, "build", "-buildmode="+mode, "-ldflags=-s -w -buildid= "+linkerFlags, "-o", output, "."); err != nil {
+		return nil, err
+	}
+	return os.ReadFile(output)
+}
+
+// replaceFile is atomic, stays within dir whatever links it holds, and does not touch a file that is already right.
+func replaceFile(dir, name string, data []byte) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if old, err := root.ReadFile(name); err == nil && bytes.Equal(old, data) {
+		return nil
+	}
+	if err := root.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
+	}
+	temp := filepath.Join(filepath.Dir(name), "."+rand.Text()+".tmp")
+	if err = root.WriteFile(temp, data, 0o644); err == nil {
+		err = root.Rename(temp, name)
+	}
+	if err != nil {
+		_ = root.Remove(temp)
+	}
+	return err
+}
