@@ -49,8 +49,8 @@ func ReadFile(open func(string, int, fs.FileMode) (*os.File, error), name string
 	return data.Bytes(), nil
 }
 
-// Text returns a file as UTF-8 with no byte order mark and with LF line ends, however an editor saved it.
-func Text(path string, data []byte) ([]byte, error) {
+// Decode turns UTF-16 into UTF-8 and drops a byte order mark. The text must start with an ASCII character or the mark.
+func Decode(path string, data []byte) ([]byte, error) {
 	if len(data) >= 2 {
 		little := data[0] == 0xff && data[1] == 0xfe || data[0] != 0 && data[1] == 0
 		big := data[0] == 0xfe && data[1] == 0xff || data[0] == 0 && data[1] != 0
@@ -62,7 +62,15 @@ func Text(path string, data []byte) ([]byte, error) {
 			data = decoded
 		}
 	}
-	data = bytes.TrimLeft(data, "\ufeff")
+	return bytes.TrimLeft(data, "\ufeff"), nil
+}
+
+// Text returns a file as UTF-8 with no byte order mark and with LF line ends, however an editor saved it.
+func Text(path string, data []byte) ([]byte, error) {
+	data, err := Decode(path, data)
+	if err != nil {
+		return nil, err
+	}
 	data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	line := 0
 	for text := range bytes.Lines(data) {
