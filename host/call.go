@@ -1,0 +1,177 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"math/rand/v2"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/toolhost/toolhost/internal/schema"
+	"github.com/toolhost/toolhost/internal/units"
+	"github.com/toolhost/toolhost/manifests"
+	"github.com/toolhost/toolhost/tiers"
+)
+
+// A Request asks for one call. Only Tool is required.
+type Request struct {
+	Tool string
+	// Input is one JSON value. Empty means {}.
+	Input []byte
+	// Caller is who asks, as the way in vouches for it. Empty means anonymous.
+	Caller string
+	// Version, if set, must be the version that is served.
+	Version string
+	// MinTier is the weakest tier that the caller accepts.
+	MinTier manifests.Tier
+	// Deadline ends the call, queued or running. It cannot extend the tool's own timeout.
+	Deadline time.Time
+	// TraceParent is the W3C trace context of the caller, for [Config.Observe].
+	TraceParent string
+
+	// Divert, if set, is called on a goroutine of its own once the call has
+	// queued for a few milliseconds, with a context that ends when the wait
+	// does. If it names a better place before then, the call fails with [*Diverted].
+	Divert func(ctx context.Context, tool, version string, minTier manifests.Tier) string
+}
+
+// A Result is what a call produced. A failed call has one too, without Output.
+type Result struct {
+	// ID is unique to the call.
+	ID string
+	// Output is one JSON value, as the tool wrote it.
+	Output []byte
+	// Tier is where the tool ran, or zero if it did not.
+	Tier manifests.Tier
+	// Fuel is what a Wasm tool consumed.
+	Fuel uint64
+	// Log is the tool's stderr.
+	Log []byte
+}
+
+var (
+	emptyObject   = []byte("{}")
+	byteOrderMark = []byte("\ufeff")
+)
+
+// Call runs a tool. Every error is a [*tiers.Error], but for the [*Diverted] that a request may ask for.
+func (h *Host) Call(ctx context.Context, req Request) (Result, error) {
+	result := Result{ID: newID()}
+	var failure *tiers.Error
+	err := h.call(ctx, &req, &result)
+	if err != nil {
+		if diverted, ok := errors.AsType[*Diverted](err); ok {
+			return Result{}, diverted
+		}
+		failure = tiers.AsError(err)
+		result.Output, err = nil, failure
+	}
+	if h.config.Observe != nil {
+		h.config.Observe(req, result, failure)
+	}
+	return result, err
+}
+
+func (h *Host) call(ctx context.Context, req *Request, result *Result) (err error) {
+	defer h.contain(&err, req.Tool)
+
+	t, err := h.acquire(req.Tool)
+	if err != nil {
+		return err
+	}
+	defer t.release()
+	if req.Version != "" && strings.TrimPrefix(req.Version, "v") != strings.TrimPrefix(t.Version, "v") {
+		return tiers.Errorf(tiers.UnknownTool,
+			"tool %q is served at version %q, not %.64q; ask for that version, or for none", t.Name, t.Version, req.Version)
+	}
+	if len(req.Input) > h.config.MaxInput {
+		return tiers.Errorf(tiers.TooLarge,
+			"the input is %d bytes and the ceiling is %s; send less", len(req.Input), units.Size(int64(h.config.MaxInput)))
+	}
+	req.Input = bytes.TrimPrefix(req.Input, byteOrderMark)
+	if len(bytes.TrimLeft(req.Input, " \t\r\n")) == 0 {
+		req.Input = emptyObject
+	}
+
+	minTier := req.MinTier
+	for {
+		site, err := t.siteFor(minTier)
+		if err != nil {
+			return err
+		}
+		if err := h.callAt(ctx, site, req, result); !errors.Is(err, errTryStronger) {
+			return err
+		}
+		minTier = site.lane.level + 1
+	}
+}
+
+// callAt checks input and output while it holds the slot, so that the gate bounds that work too.
+func (h *Host) callAt(ctx context.Context, site *site, req *Request, result *Result) error {
+	t, lane := site.tool, site.lane
+	if !lane.gate.tryEnter() {
+		if err := lane.queue(ctx, t, req); err != nil {
+			return err
+		}
+	}
+	defer lane.gate.leave()
+
+	if err := t.input.Check(req.Input, h.config.MaxDepth); err != nil {
+		return tiers.Errorf(codeFor(err, tiers.InvalidInput), "the input to %q is refused: %v", t.Name, err)
+	}
+	runner, err := h.runnerAt(ctx, site, req.Deadline)
+	if err != nil {
+		return err
+	}
+	if err := ctx.Err(); err != nil {
+		return notStarted(err, t.Name)
+	}
+	call := tiers.Call{ID: result.ID, Input: req.Input, LogLimit: h.config.MaxLog}
+	if !req.Deadline.IsZero() {
+		if left := time.Until(req.Deadline); left <= 0 {
+			return notStarted(context.DeadlineExceeded, t.Name)
+		} else if left < t.Limits.Timeout {
+			call.Deadline = req.Deadline
+		}
+	}
+
+	result.Tier = lane.level
+	ran, err := runner.Run(ctx, call)
+	result.Fuel, result.Log = ran.Fuel, ran.Log
+	if err != nil {
+		return h.runError(t, err)
+	}
+	result.Output, err = h.checkOutput(t, ran.Output)
+	return err
+}
+
+// codeFor tells a ceiling that a check met from the fault that it found.
+func codeFor(err error, fault tiers.Code) tiers.Code {
+	if errors.Is(err, schema.ErrTooDeep) || errors.Is(err, schema.ErrTooCostly) {
+		return tiers.TooLarge
+	}
+	return fault
+}
+
+// contain, when deferred, turns a panic into an error, so that a fault in a tier or a library fails one call only.
+func (h *Host) contain(err *error, name string) {
+	if cause := recover(); cause != nil {
+		h.config.Logger.Error("panic", "tool", name, "cause", cause, "stack", string(debug.Stack()))
+		*err = tiers.Errorf(tiers.Internal, "toolhost failed while serving %q; the worker's log has the cause", name)
+	}
+}
+
+// newID returns 128 random bits in hex. The runtime's generator is ChaCha8,
+// seeded by the system and kept for each thread, so it takes no lock.
+func newID() string {
+	var raw [16]byte
+	var text [32]byte
+	binary.LittleEndian.PutUint64(raw[:8], rand.Uint64())
+	binary.LittleEndian.PutUint64(raw[8:], rand.Uint64())
+	hex.Encode(text[:], raw[:])
+	return string(text[:])
+}

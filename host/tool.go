@@ -1,0 +1,201 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/toolhost/toolhost/internal/schema"
+	"github.com/toolhost/toolhost/manifests"
+	"github.com/toolhost/toolhost/tiers"
+)
+
+// retryLoadAfter is how long a tier's failure to load a tool stands, so that calls cannot make it compile without end.
+const retryLoadAfter = 5 * time.Second
+
+// errTryStronger means that a tier turned out to be unavailable, and a stronger one is left to try.
+var errTryStronger = errors.New("try a stronger tier")
+
+// A tool is one version of a tool, placed and ready for calls.
+type tool struct {
+	*manifests.Tool                 // as placed: what the tiers are given
+	source          *manifests.Tool // as read
+	placement       placement
+	input, output   *schema.Schema
+	sites           []*site // the tiers that may serve it, weakest first
+
+	// users counts its calls, and the catalog that holds it. Once at zero it stays there.
+	users  atomic.Int64
+	life   context.Context // ends when users reaches zero
+	retire context.CancelFunc
+	loads  sync.WaitGroup
+}
+
+// A site is a tool in one tier. Its runner is loaded when first needed.
+type site struct {
+	tool *tool
+	lane *lane
+
+	mu   sync.Mutex // held to start a load
+	load atomic.Pointer[load]
+}
+
+// A load is one attempt to get a runner. Its other fields are set before done is closed.
+type load struct {
+	done   chan struct{}
+	runner tiers.Runner
+	err    error
+	ended  time.Time
+}
+
+// newTool compiles a tool's schemas and loads it in the weakest tier that may serve it.
+func (h *Host) newTool(ctx context.Context, source *manifests.Tool, p placement) (*tool, error) {
+	placed := *source
+	placed.Manifest = p.manifest
+	t := &tool{Tool: &placed, source: source, placement: p}
+	var err error
+	if t.input, err = schema.Compile(t.InputSchema); err != nil {
+		return nil, fmt.Errorf("%s: input_schema: %w", t.Path, err)
+	}
+	if t.output, err = schema.Compile(t.OutputSchema); err != nil {
+		return nil, fmt.Errorf("%s: output_schema: %w", t.Path, err)
+	}
+	for _, l := range h.lanes {
+		// A plugin runs in the process tier or not at all, and nothing else runs there.
+		if p.refusal == nil && l.level >= p.Tier && (l.level == manifests.Process) == (t.Run.Plugin != "") {
+			t.sites = append(t.sites, &site{tool: t, lane: l})
+		}
+	}
+
+	t.users.Store(1)
+	t.life, t.retire = context.WithCancel(context.Background())
+	h.retiring.Add(1)
+	context.AfterFunc(t.life, func() { h.closeRunners(t) })
+
+	if len(t.sites) == 0 {
+		_, err = t.siteFor(0)
+	}
+	for _, s := range t.sites {
+		if _, err = h.runnerAt(ctx, s, time.Time{}); !errors.Is(err, errTryStronger) {
+			break
+		}
+	}
+	switch {
+	case errors.Is(err, tiers.TierUnavailable) || len(t.sites) == 0:
+		h.config.Logger.Warn("tool cannot run here", "tool", t.Name, "reason", tiers.AsError(err).Message)
+	case err != nil:
+		t.release()
+		return nil, fmt.Errorf("%s: %s", t.Path, tiers.AsError(err).Message)
+	}
+	return t, nil
+}
+
+// acquire keeps t's runners open until release. It reports false if a reload has retired t.
+func (t *tool) acquire() bool {
+	for n := t.users.Load(); n > 0; n = t.users.Load() {
+		if t.users.CompareAndSwap(n, n+1) {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *tool) release() {
+	if t.users.Add(-1) == 0 {
+		t.retire()
+	}
+}
+
+func (h *Host) closeRunners(t *tool) {
+	defer h.retiring.Done()
+	t.loads.Wait()
+	for _, s := range t.sites {
+		if l := s.load.Load(); l != nil && l.err == nil {
+			if err := h.closeRunner(t, l.runner); err != nil {
+				h.config.Logger.Error("closing a tool failed", "tool", t.Name, "tier", s.lane.level.String(), "error", err)
+			}
+		}
+	}
+}
+
+func (h *Host) closeRunner(t *tool, runner tiers.Runner) (err error) {
+	defer h.contain(&err, t.Name)
+	return runner.Close()
+}
+
+// siteFor returns the weakest site at or above minTier.
+func (t *tool) siteFor(minTier manifests.Tier) (*site, error) {
+	for _, s := range t.sites {
+		if s.lane.level >= minTier {
+			return s, nil
+		}
+	}
+	switch needed := max(minTier, t.placement.Tier); {
+	case t.placement.refusal != nil:
+		return nil, t.placement.refusal
+	case t.Run.Plugin != "" && needed > manifests.Process:
+		return nil, tiers.Errorf(tiers.Denied, "tool %q is a plugin, which cannot run in the %s tier that it would need", t.Name, needed)
+	case needed > t.placement.Tier:
+		return nil, tiers.Errorf(tiers.TierUnavailable,
+			"the call asks for the %s tier or a stronger one, and this host has none; %q did not run", needed, t.Name)
+	default:
+		return nil, tiers.Errorf(tiers.TierUnavailable,
+			"tool %q needs the %s tier, which this host does not have; toolhost explain says why, and toolhost doctor what is missing",
+			t.Name, needed)
+	}
+}
+
+// runnerAt returns the site's runner. Calls that arrive together share one
+// load, which goes on for the next call even if they all give up.
+func (h *Host) runnerAt(ctx context.Context, s *site, deadline time.Time) (tiers.Runner, error) {
+	if l := s.load.Load(); l != nil && l.finished() && l.err == nil {
+		return l.runner, nil
+	}
+	l := h.startLoad(s)
+	if !deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
+	select {
+	case <-l.done:
+	case <-ctx.Done():
+		return nil, notStarted(ctx.Err(), s.tool.Name)
+	}
+	if errors.Is(l.err, tiers.TierUnavailable) && s != s.tool.sites[len(s.tool.sites)-1] {
+		return nil, errTryStronger
+	}
+	return l.runner, l.err
+}
+
+func (h *Host) startLoad(s *site) *load {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l := s.load.Load()
+	if l != nil && (!l.finished() || l.err == nil || time.Since(l.ended) < retryLoadAfter) {
+		return l
+	}
+	l = &load{done: make(chan struct{})}
+	s.load.Store(l)
+	s.tool.loads.Go(func() {
+		defer func() {
+			l.ended = time.Now()
+			close(l.done)
+		}()
+		defer h.contain(&l.err, s.tool.Name)
+		l.runner, l.err = s.lane.tier.Load(s.tool.life, s.tool.Tool)
+	})
+	return l
+}
+
+func (l *load) finished() bool {
+	select {
+	case <-l.done:
+		return true
+	default:
+		return false
+	}
+}
