@@ -1,0 +1,175 @@
+// Package worker serves a [host.Host] over NATS, as the service "toolhost".
+// docs/protocol.md describes its subjects, headers and errors.
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nuid"
+
+	"github.com/toolhost/toolhost/host"
+	"github.com/toolhost/toolhost/worker/internal/wire"
+)
+
+const (
+	queueGroup = "toolhost"
+	// backlog only absorbs bursts: some goroutine is always reading it, and the host does the queueing.
+	backlog = 1 << 16
+	// maxIdle is how many goroutines are kept, with their grown stacks, for the next requests.
+	maxIdle      = 64
+	flushTimeout = 10 * time.Second
+)
+
+// Config sets up a [Worker]. The zero value works.
+type Config struct {
+	// Prefix starts every subject. Empty means "tools".
+	Prefix string
+	// NoHandover keeps queued calls from moving to another worker that has room.
+	// Set it if the connection may not publish to <Prefix>.peer.>.
+	NoHandover bool
+	// Logger gets the replies that could not be sent. Nil discards them.
+	Logger *slog.Logger
+}
+
+// A Worker answers requests until it is drained.
+//
+// It does not use nats.go's micro.Service, which runs one handler at a time
+// and cannot count a call that is answered on another goroutine.
+type Worker struct {
+	conn   *nats.Conn
+	host   *host.Host
+	prefix string
+	logger *slog.Logger
+	id     string
+
+	started       time.Time
+	endpoints     []*endpoint
+	subscriptions []*nats.Subscription
+	handover      *handover // nil if switched off
+
+	// The connection's reader puts requests straight into this channel, so a
+	// call changes goroutine no more often than in a plain subscriber.
+	requests chan *nats.Msg
+	idle     atomic.Int64
+	handlers sync.WaitGroup
+
+	calls       context.Context
+	cancelCalls context.CancelFunc
+	drained     sync.Once
+}
+
+// Start serves h on conn, and returns once the server knows of it. Both stay
+// the caller's to close, after [Worker.Drain]. To outlast a server's absence,
+// conn needs nats.MaxReconnects(-1).
+func Start(conn *nats.Conn, h *host.Host, config Config) (*Worker, error) {
+	prefix, err := wire.Prefix(config.Prefix)
+	if err != nil {
+		return nil, err
+	}
+	w := &Worker{
+		conn: conn, host: h, prefix: prefix,
+		logger:   cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		id:       nuid.Next(),
+		started:  time.Now().UTC(),
+		requests: make(chan *nats.Msg, backlog),
+	}
+	w.calls, w.cancelCalls = context.WithCancel(context.Background())
+	w.endpoints = []*endpoint{
+		{name: "call", subject: prefix + ".call.>", group: queueGroup, handle: (*handler).call},
+		{name: "list", subject: prefix + ".list", group: queueGroup, handle: (*handler).list},
+		{name: "list-as-caller", subject: prefix + ".list.*", group: queueGroup, handle: (*handler).list},
+	}
+	if !config.NoHandover {
+		w.handover = newHandover(w)
+		w.endpoints = append(w.endpoints,
+			&endpoint{name: "handover", subject: w.handover.inbox(w.id) + ">", handle: (*handler).handedOver})
+	}
+	w.addHandler()
+	if err := w.subscribe(); err != nil {
+		_ = w.Drain(context.Background())
+		return nil, fmt.Errorf("subscribing to %s.>: %w", prefix, err)
+	}
+	return w, nil
+}
+
+func (w *Worker) subscribe() error {
+	for _, e := range w.endpoints {
+		if err := w.keep(w.conn.ChanQueueSubscribe(e.subject, e.group, w.requests)); err != nil {
+			return err
+		}
+		// The server refuses a subscription only afterwards, and a worker that hears no calls must not seem well.
+		if e == w.endpoints[0] {
+			if err := w.conn.FlushTimeout(flushTimeout); err != nil {
+				return err
+			}
+			if err := w.conn.LastError(); errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), e.subject) {
+				return err
+			}
+		}
+	}
+	if w.handover != nil {
+		if err := w.keep(w.conn.Subscribe(w.handover.roomSubject, w.handover.offerRoom)); err != nil {
+			return err
+		}
+	}
+	if err := w.answerDiscovery(); err != nil {
+		return err
+	}
+	return w.conn.FlushTimeout(flushTimeout)
+}
+
+func (w *Worker) keep(s *nats.Subscription, err error) error {
+	if err == nil {
+		w.subscriptions = append(w.subscriptions, s)
+	}
+	return err
+}
+
+// Drain stops taking requests, answers all that have arrived, and returns once
+// the server has the replies. If ctx ends first, the calls that are left are
+// cancelled, and answered so.
+func (w *Worker) Drain(ctx context.Context) (err error) {
+	w.drained.Do(func() {
+		defer w.cancelCalls()
+		defer context.AfterFunc(ctx, w.cancelCalls)()
+		w.unsubscribe(ctx)
+		close(w.requests)
+		w.handlers.Wait()
+		if err = nats.ErrDisconnected; w.conn.IsConnected() {
+			err = w.conn.FlushTimeout(flushTimeout)
+		}
+		if err != nil {
+			err = fmt.Errorf("the NATS server may not have the last replies: %w", err)
+		}
+	})
+	return err
+}
+
+// unsubscribe returns once no more requests can arrive, having lost none that the server had sent.
+func (w *Worker) unsubscribe(ctx context.Context) {
+	// These fail only if the subscription or the connection is closing already.
+	for _, s := range w.subscriptions {
+		if s.Type() == nats.ChanSubscription {
+			_ = s.Drain()
+		} else {
+			_ = s.Unsubscribe()
+		}
+	}
+	for _, s := range w.subscriptions {
+		for s.IsValid() {
+			if ctx.Err() != nil || !w.conn.IsConnected() {
+				_ = s.Unsubscribe()
+			}
+			time.Sleep(time.Millisecond)
+		}
+	}
+}
