@@ -25,6 +25,8 @@ var (
 		"mawk", "mount", "sed", "tar", "unzip", "util-linux", "xz-utils", "zip", "zstd",
 	}
 	ldconfig = []string{"/sbin/ldconfig"}
+	// The image is read-only, so Python would otherwise compile each import on every call.
+	compileall = []string{"/bin/sh", "-c", "python3 -m compileall -q -f --invalidation-mode=unchecked-hash /usr/lib/python3*"}
 
 	recipes = []recipe{{
 		name:     imageref.Base,
@@ -35,8 +37,7 @@ var (
 		name:     imageref.Python,
 		packages: slices.Concat(basePackages, []string{"python3", "tzdata"}),
 		links:    map[string]string{"usr/bin/awk": "mawk", "usr/bin/python": "python3"},
-		// The image is read-only, so Python would otherwise compile each import on every call.
-		commands: [][]string{ldconfig, {"/usr/bin/python3", "-m", "compileall", "-q", "-f", "--invalidation-mode=unchecked-hash"}},
+		commands: [][]string{ldconfig, compileall},
 	}}
 
 	// usrFolders are links into /usr, where some packages have moved and some have not.
