@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/toolhost/toolhost/internal/schema"
-	"github.com/toolhost/toolhost/internal/units"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 )
@@ -88,9 +87,8 @@ func (h *Host) call(ctx context.Context, req *Request, result *Result) (err erro
 		return tiers.Errorf(tiers.UnknownTool,
 			"tool %q is served at version %q, not %.64q; ask for that version, or for none", t.Name, t.Version, req.Version)
 	}
-	if len(req.Input) > h.config.MaxInput {
-		return tiers.Errorf(tiers.TooLarge,
-			"the input is %d bytes and the ceiling is %s; send less", len(req.Input), units.Size(int64(h.config.MaxInput)))
+	if err := h.checkInputSize(t, len(req.Input)); err != nil {
+		return err
 	}
 	req.Input = bytes.TrimPrefix(req.Input, byteOrderMark)
 	if len(bytes.TrimLeft(req.Input, " \t\r\n")) == 0 {
@@ -120,8 +118,9 @@ func (h *Host) callAt(ctx context.Context, site *site, req *Request, result *Res
 	}
 	defer lane.gate.leave()
 
-	if err := t.input.Check(req.Input, h.config.MaxDepth); err != nil {
-		return tiers.Errorf(codeFor(err, tiers.InvalidInput), "the input to %q is refused: %v", t.Name, err)
+	input, files, err := h.checkInput(t, req.Input)
+	if err != nil {
+		return err
 	}
 	runner, err := h.runnerAt(ctx, site, req.Deadline)
 	if err != nil {
@@ -130,7 +129,7 @@ func (h *Host) callAt(ctx context.Context, site *site, req *Request, result *Res
 	if err := ctx.Err(); err != nil {
 		return notStarted(err, t.Name)
 	}
-	call := tiers.Call{ID: result.ID, Input: req.Input, LogLimit: h.config.MaxLog}
+	call := tiers.Call{ID: result.ID, Input: input, Files: files, LogLimit: h.config.MaxLog}
 	if !req.Deadline.IsZero() {
 		if left := time.Until(req.Deadline); left <= 0 {
 			return notStarted(context.DeadlineExceeded, t.Name)
@@ -146,6 +145,9 @@ func (h *Host) callAt(ctx context.Context, site *site, req *Request, result *Res
 		return h.runError(t, err)
 	}
 	result.Output, err = h.checkOutput(t, ran.Output)
+	if err == nil && t.Files.Out {
+		result.Output, err = h.attachFiles(t, result.Output, ran.Files)
+	}
 	return err
 }
 

@@ -39,7 +39,7 @@ func (h *Host) List() []Listing {
 		t := tools[name]
 		list = append(list, Listing{
 			Name: name, Version: t.Version, Description: t.Description,
-			InputSchema: slices.Clone(t.InputSchema), OutputSchema: slices.Clone(t.OutputSchema),
+			InputSchema: slices.Clone(t.listedInput), OutputSchema: slices.Clone(t.listedOutput),
 			Tier: t.placement.Tier, Reasons: slices.Clone(t.placement.Reasons),
 			Timeout: t.Limits.Timeout,
 		})

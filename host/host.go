@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/toolhost/toolhost/internal/jsonfile"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 )
@@ -39,6 +40,9 @@ type Config struct {
 
 	// MaxInput and MaxOutput are ceilings in bytes. Zero means [DefaultMaxSize].
 	MaxInput, MaxOutput int
+	// MaxFiles bounds the bytes of a call's files, in and out alike. They do not count
+	// against MaxInput or MaxOutput. Zero means 256 MiB.
+	MaxFiles int64
 	// MaxDepth is how deep JSON may nest. Zero means 256.
 	MaxDepth int
 	// MaxLog is how many bytes of a call's log are kept. Zero means [tiers.DefaultLogLimit].
@@ -96,10 +100,11 @@ func New(config Config) (*Host, error) {
 	if len(config.Tiers) == 0 {
 		return nil, errors.New("host: Config.Tiers is empty")
 	}
-	if min(config.MaxInput, config.MaxOutput, config.MaxDepth, config.MaxLog) < 0 {
+	if min(config.MaxInput, config.MaxOutput, config.MaxDepth, config.MaxLog) < 0 || config.MaxFiles < 0 {
 		return nil, errors.New("host: a ceiling is negative")
 	}
 	config.MaxInput = cmp.Or(config.MaxInput, DefaultMaxSize)
+	config.MaxFiles = cmp.Or(config.MaxFiles, jsonfile.DefaultCeiling)
 	config.MaxOutput = cmp.Or(config.MaxOutput, DefaultMaxSize)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	defaults := Capacity{Running: 8 * runtime.GOMAXPROCS(0), Queued: 1024, QueuedBytes: 64 << 20, Wait: 10 * time.Second}

@@ -27,6 +27,9 @@ type tool struct {
 	input, output   *schema.Schema
 	sites           []*site // the tiers that may serve it, weakest first
 
+	// The schemas as callers see them, which differ where there are files.
+	listedInput, listedOutput []byte
+
 	// users counts its calls, and the catalog that holds it. Once at zero it stays there.
 	users  atomic.Int64
 	life   context.Context // ends when users reaches zero
@@ -57,7 +60,8 @@ func (h *Host) newTool(ctx context.Context, source *manifests.Tool, p placement)
 	placed.Manifest = p.manifest
 	t := &tool{Tool: &placed, source: source, placement: p}
 	var err error
-	if t.input, err = schema.Compile(t.InputSchema); err != nil {
+	t.listedInput, t.listedOutput = callersInputSchema(&t.Manifest), callersOutputSchema(&t.Manifest)
+	if t.input, err = schema.Compile(t.listedInput); err != nil {
 		return nil, fmt.Errorf("%s: input_schema: %w", t.Path, err)
 	}
 	if t.output, err = schema.Compile(t.OutputSchema); err != nil {

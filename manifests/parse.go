@@ -186,6 +186,9 @@ func readSchema(text, manifest string, readFile func(string) ([]byte, error)) (j
 
 func parseFiles(v yamlfile.Value) Files {
 	f := v.Fields("in", "out")
+	if most := 64; len(f["in"].List()) > most {
+		f["in"].Failf("a tool takes at most %d files; take an archive instead", most)
+	}
 	return Files{Out: f["out"].Bool(), In: parseSet(f["in"], func(item yamlfile.Value) string {
 		if item.String() == "" {
 			item.Failf("name a property of the input")
