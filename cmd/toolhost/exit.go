@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/toolhost/toolhost/internal/plaintext"
 )
 
 const (
@@ -40,7 +42,7 @@ func execute(ctx context.Context, root *cobra.Command, args []string) int {
 		return 0
 	}
 	if !errors.Is(err, errReported) {
-		fmt.Fprintln(root.ErrOrStderr(), "toolhost:", strings.TrimSpace(err.Error()))
+		fmt.Fprintln(root.ErrOrStderr(), "toolhost:", printable(strings.TrimSpace(err.Error())))
 	}
 	if !started {
 		fmt.Fprintf(root.ErrOrStderr(), "Usage: %s\nRun '%s --help' for more.\n", cmd.UseLine(), cmd.CommandPath())
@@ -62,4 +64,17 @@ func noteStart(cmd *cobra.Command, started *bool) {
 	for _, child := range cmd.Commands() {
 		noteStart(child, started)
 	}
+}
+
+// printable keeps the lines and tabs of text that a tool may have written, and nothing that could drive a terminal.
+func printable(text string) string {
+	lines := strings.Split(strings.ReplaceAll(text, "\r\n", "\n"), "\n")
+	for i, line := range lines {
+		cells := strings.Split(line, "\t")
+		for j, cell := range cells {
+			cells[j] = plaintext.Line(cell)
+		}
+		lines[i] = strings.Join(cells, "\t")
+	}
+	return strings.Join(lines, "\n")
 }

@@ -30,6 +30,7 @@ func newRootCommand() *cobra.Command {
 	root.PersistentFlags().BoolVarP(&g.verbose, "verbose", "v", false, "log details to stderr")
 
 	// Use tools.
+	root.AddCommand(newRunCommand(g), newDevCommand(g), newServeCommand(g), newCallCommand(), newListCommand())
 
 	// Write tools.
 	root.AddCommand(newBuildCommand())

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/spf13/cobra"
+
+	"github.com/toolhost/toolhost/manifests"
+	"github.com/toolhost/toolhost/worker"
+)
+
+type devCommand struct {
+	*globals
+	host   hostFlags
+	listen string
+	prefix string
+}
+
+func newDevCommand(g *globals) *cobra.Command {
+	d := &devCommand{globals: g}
+	cmd := &cobra.Command{
+		Use:   "dev DIR",
+		Short: "Serve your tools on an embedded NATS server, rebuilding them as they change",
+		Long: `Serve the tools in DIR on an embedded NATS server, and print its URL once they
+answer. A tool is rebuilt and reloaded when its folder changes, and its log goes
+to stderr. It takes the manifests' word, so it is for your own tools.`,
+		Example: `  toolhost dev examples
+  nats req tools.call.wordcount '{"text":"a b"}'`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return d.run(cmd, args[0]) },
+	}
+	cmd.Flags().StringVar(&d.listen, "listen", "127.0.0.1:4222",
+		"accept anyone who reaches `HOST:PORT`; port 0 picks a free one, as does the default if it is taken")
+	registerPrefix(cmd.Flags(), &d.prefix)
+	d.host.register(cmd.Flags())
+	d.host.registerCapacity(cmd.Flags())
+	return cmd
+}
+
+func (d *devCommand) run(cmd *cobra.Command, dir string) error {
+	ctx, logger := cmd.Context(), d.logger(cmd, slog.LevelInfo)
+	if _, err := manifests.Find(dir); err != nil {
+		return usageError(err)
+	}
+	d.host.config.TrustManifests = true
+	d.host.config.Observe = showLogs(cmd, true)
+	h, closeHost, err := d.host.open(d.globals, logger)
+	if err != nil {
+		return err
+	}
+	defer closeHost()
+	nats, err := d.startServer(!cmd.Flags().Changed("listen"), logger)
+	if err != nil {
+		return err
+	}
+	defer nats.stop()
+
+	tools := &reloader{dir: dir, every: 200 * time.Millisecond, stderr: cmd.ErrOrStderr(), load: func(ctx context.Context) error {
+		return errors.Join(buildAll(ctx, dir, logger), h.Load(ctx, dir))
+	}}
+	if tools.reload(ctx); ctx.Err() != nil {
+		return nil
+	}
+	w, err := worker.Start(nats.conn, h, worker.Config{Prefix: d.prefix, NoHandover: true, Logger: logger})
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(cmd.OutOrStdout(), nats.server.ClientURL())
+	tools.watch(ctx, nil)
+	return drain(w, 0, logger)
+}
+
+// startServer moves to a free port if the address is taken and the user did not ask for it.
+func (d *devCommand) startServer(mayMove bool, logger *slog.Logger) (*embedded, error) {
+	address, portText, err := net.SplitHostPort(d.listen)
+	port, portErr := strconv.ParseUint(portText, 10, 16)
+	if err != nil || portErr != nil {
+		return nil, usageError(fmt.Errorf("--listen %q is not HOST:PORT; write it like 127.0.0.1:4222", d.listen))
+	}
+	// The server has no passwords, so every interface must be asked for by name.
+	if address == "" {
+		address = "127.0.0.1"
+	}
+	if address != "localhost" && !net.ParseIP(address).IsLoopback() {
+		logger.Warn("anyone who can reach this address can call the tools", "listen", d.listen)
+	}
+	if port != 0 {
+		nats, err := startEmbedded(&server.Options{Host: address, Port: int(port)}, logger)
+		if err == nil {
+			return nats, nil
+		} else if !mayMove {
+			return nil, fmt.Errorf("%w; choose another address with --listen", err)
+		}
+		logger.Warn("using a free port instead", "error", err)
+	}
+	return startEmbedded(&server.Options{Host: address, Port: server.RANDOM_PORT}, logger)
+}
+
+// buildAll leaves it to the host to report a folder or a manifest that cannot be read.
+func buildAll(ctx context.Context, dir string, logger *slog.Logger) (failures error) {
+	folders, _ := manifests.Find(dir)
+	for _, folder := range folders {
+		if m, err := manifests.Read(folder); err == nil {
+			failures = errors.Join(failures, buildIfStale(ctx, m, logger))
+		}
+	}
+	return failures
+}

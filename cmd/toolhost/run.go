@@ -1,0 +1,96 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/spf13/cobra"
+
+	"github.com/toolhost/toolhost/manifests"
+	"github.com/toolhost/toolhost/worker"
+	"github.com/toolhost/toolhost/worker/client"
+)
+
+type runCommand struct {
+	*globals
+	host hostFlags
+	call callFlags
+}
+
+func newRunCommand(g *globals) *cobra.Command {
+	r := &runCommand{globals: g}
+	cmd := &cobra.Command{
+		Use:   "run DIR [INPUT]",
+		Short: "Build a tool if it is stale, and call it once",
+		Long: `Build the tool in DIR if it is stale, and call it once through an embedded NATS
+server. The result goes to stdout and the tool's log to stderr. It takes the
+manifest's word, so it is for your own tools.
+
+` + inputHelp,
+		Example: `  toolhost run examples/wordcount '{"text":"to be or not to be"}'`,
+		Args:    cobra.RangeArgs(1, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			result, err := r.run(cmd, args[0], args[1:])
+			return r.call.print(cmd, result, err)
+		},
+	}
+	r.call.register(cmd.Flags())
+	r.host.register(cmd.Flags())
+	return cmd
+}
+
+func (r *runCommand) run(cmd *cobra.Command, dir string, input []string) (none client.Result, _ error) {
+	ctx, logger := cmd.Context(), r.logger(cmd, slog.LevelError)
+	m, err := onlyManifest(dir)
+	if err != nil {
+		return none, usageError(err)
+	}
+	req, err := r.call.request(cmd, m.Name, input, int64(r.host.maxInput))
+	if err != nil {
+		return none, err
+	}
+	r.host.config.TrustManifests = true
+	r.host.config.MinTier = req.MinTier // so that the tool is not even compiled in a weaker one
+	r.host.config.Observe = showLogs(cmd, false)
+	h, closeHost, err := r.host.open(r.globals, logger)
+	if err != nil {
+		return none, err
+	}
+	defer closeHost()
+	if err := buildIfStale(ctx, m, logger); err != nil {
+		return none, err
+	}
+	if err := h.Load(ctx, dir); ctx.Err() != nil {
+		return none, ctx.Err()
+	} else if err != nil {
+		return none, usageError(err)
+	}
+
+	nats, err := startEmbedded(&server.Options{DontListen: true}, logger)
+	if err != nil {
+		return none, err
+	}
+	defer nats.stop()
+	w, err := worker.Start(nats.conn, h, worker.Config{NoHandover: true, Logger: logger})
+	if err != nil {
+		return none, err
+	}
+	defer w.Drain(ctx) //nolint:errcheck // the one reply has arrived, or nobody waits for it
+	c, err := client.New(nats.conn, client.Config{})
+	if err != nil {
+		return none, err
+	}
+	return r.call.call(ctx, c, req)
+}
+
+func onlyManifest(dir string) (*manifests.Manifest, error) {
+	folders, err := manifests.Find(dir)
+	if err != nil {
+		return nil, err
+	}
+	if len(folders) > 1 {
+		return nil, fmt.Errorf("%s holds %d tools; name one, such as %s", dir, len(folders), folders[0])
+	}
+	return manifests.Read(folders[0])
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+
+	"github.com/toolhost/toolhost/host"
+	"github.com/toolhost/toolhost/manifests"
+	"github.com/toolhost/toolhost/tiers"
+	"github.com/toolhost/toolhost/worker"
+)
+
+type serveCommand struct {
+	*globals
+	nats         natsFlags
+	host         hostFlags
+	worker       worker.Config
+	drainTimeout time.Duration
+}
+
+func newServeCommand(g *globals) *cobra.Command {
+	s := &serveCommand{globals: g}
+	cmd := &cobra.Command{
+		Use:   "serve DIR",
+		Short: "Serve built tools as a worker on a NATS server",
+		Long: `Serve the tools in DIR as a worker on an existing NATS server. It builds nothing.
+It reloads on SIGHUP and when DIR changes. On SIGTERM it answers the calls that
+it has, then exits.`,
+		Example: "  toolhost serve tools --nats nats://nats.example.com:4222 --creds worker.creds",
+		Args:    cobra.ExactArgs(1),
+		RunE:    func(cmd *cobra.Command, args []string) error { return s.run(cmd, args[0]) },
+	}
+	flags := cmd.Flags()
+	s.nats.register(flags)
+	s.host.register(flags)
+	s.host.registerCapacity(flags)
+	registerPrefix(flags, &s.worker.Prefix)
+	flags.BoolVar(&s.worker.NoHandover, "no-handover", false, "never move a queued call to another worker that has room")
+	flags.DurationVar(&s.drainTimeout, "drain-timeout", 0, "on SIGTERM, cancel the calls that are left after `TIME` (default never)")
+	return cmd
+}
+
+func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+	ctx, stop := context.WithCancel(cmd.Context())
+	defer stop()
+	logger := s.logger(cmd, slog.LevelInfo)
+	if _, err := manifests.Find(dir); err != nil {
+		return usageError(err)
+	}
+	if s.verbose {
+		s.host.config.Observe = logCalls(logger)
+	}
+	h, closeHost, err := s.host.open(s.globals, logger)
+	if err != nil {
+		return err
+	}
+	defer closeHost()
+	conn, err := s.nats.connect(append(stayConnected(logger), nats.ClosedHandler(func(*nats.Conn) { stop() }))...)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+
+	tools := &reloader{dir: dir, every: time.Second, stderr: cmd.ErrOrStderr(), load: func(ctx context.Context) error { return h.Load(ctx, dir) }}
+	if tools.reload(ctx); ctx.Err() != nil {
+		return closedError(conn)
+	}
+	if len(h.List()) == 0 {
+		return usageError(fmt.Errorf("no tool in %s can be served", dir))
+	}
+	s.worker.Logger = logger
+	w, err := worker.Start(conn, h, s.worker)
+	if err != nil {
+		return err
+	}
+	logger.Info("serving", "tools", len(h.List()), "nats", conn.ConnectedUrlRedacted())
+	tools.watch(ctx, hangups)
+	return errors.Join(drain(w, s.drainTimeout, logger), closedError(conn))
+}
+
+// stayConnected returns the options of a connection that outlasts its server, and soon notices a dead one.
+func stayConnected(logger *slog.Logger) []nats.Option {
+	return []nats.Option{
+		nats.MaxReconnects(-1),
+		nats.ReconnectWait(500 * time.Millisecond),
+		nats.PingInterval(10 * time.Second),
+		nats.NoCallbacksAfterClientClose(),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { logger.Warn("disconnected from NATS", "error", err) }),
+		nats.ReconnectHandler(func(conn *nats.Conn) { logger.Info("reconnected", "nats", conn.ConnectedUrlRedacted()) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { logger.Warn("NATS", "error", err) }),
+	}
+}
+
+func closedError(conn *nats.Conn) error {
+	if !conn.IsClosed() {
+		return nil
+	}
+	return errors.Join(errors.New("the NATS server ended the connection for good"), conn.LastError())
+}
+
+// drain waits for the worker's calls, for at most timeout if that is not zero.
+func drain(w *worker.Worker, timeout time.Duration, logger *slog.Logger) error {
+	logger.Info("draining; a second signal exits at once")
+	ctx := context.Background()
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	return w.Drain(ctx)
+}
+
+func logCalls(logger *slog.Logger) func(host.Request, host.Result, *tiers.Error) {
+	return func(req host.Request, result host.Result, failure *tiers.Error) {
+		fields := []any{"id", result.ID, "tool", req.Tool, "caller", req.Caller, "tier", result.Tier.String(), "fuel", result.Fuel}
+		if req.TraceParent != "" {
+			fields = append(fields, "traceparent", req.TraceParent)
+		}
+		if failure != nil {
+			fields = append(fields, "error", failure.Error())
+		}
+		if len(result.Log) > 0 {
+			fields = append(fields, "log", string(result.Log))
+		}
+		logger.Debug("call", fields...)
+	}
+}
