@@ -25,7 +25,8 @@ import (
 )
 
 const (
-	codeFile = "module.cwasm"
+	enginePackage = "github.com/bytecodealliance/wasmtime-go/v48"
+	codeFile      = "module.cwasm"
 	// maxStack is the guest's share of the stack of the thread that calls it.
 	maxStack = 1 << 20
 )
@@ -96,7 +97,7 @@ func (Engine) Name() string { return "wasmtime" }
 
 // Version implements [engine.Engine]. Wasmtime also refuses code made under other settings.
 func (Engine) Version() string {
-	return engine.ModuleVersion("github.com/bytecodealliance/wasmtime-go/v48")
+	return engine.ModuleVersion(enginePackage)
 }
 
 // Validate implements [engine.Engine].

@@ -32,8 +32,9 @@ func (Engine) Version() string {
 	return engine.ModuleVersion("github.com/tetratelabs/wazero") + " meter " + meter.Version
 }
 
+// configure matches Wasmtime, which cannot turn extended constants off.
 func configure(c wazero.RuntimeConfig) wazero.RuntimeConfig {
-	return c.WithCoreFeatures(api.CoreFeaturesV2).WithDebugInfoEnabled(false)
+	return c.WithCoreFeatures(api.CoreFeaturesV2 | experimental.CoreFeaturesExtendedConst).WithDebugInfoEnabled(false)
 }
 
 // Validate implements [engine.Engine]. wazero validates only by compiling, which its interpreter does fastest.
