@@ -44,6 +44,18 @@ func TooMuchOutput(m *manifests.Manifest) *tiers.Error {
 		"tool %q wrote more than its %s of output; ask for less, or raise limits.output", m.Name, units.Size(m.Limits.Output))
 }
 
+// TooManyProcesses is the error of a call that passed its limit on processes.
+func TooManyProcesses(m *manifests.Manifest) *tiers.Error {
+	return tiers.Errorf(tiers.ProcessLimit,
+		"tool %q needed more than its %d processes and threads; start fewer, or raise limits.processes", m.Name, m.Limits.Processes)
+}
+
+// OutOfScratch is the error of a call that passed its limit on scratch space.
+func OutOfScratch(m *manifests.Manifest) *tiers.Error {
+	return tiers.Errorf(tiers.DiskLimit,
+		"tool %q needed more than its %s of space in /tmp and /out; write less, or raise limits.scratch", m.Name, units.Size(m.Limits.Scratch))
+}
+
 // Exited is the error of a tool that ended with a status other than zero.
 func Exited(m *manifests.Manifest, status int, log []byte) *tiers.Error {
 	return tiers.Errorf(tiers.ToolError, "tool %q exited with status %d%s", m.Name, status, excerpt(log))

@@ -1,0 +1,22 @@
+// Command toolhost-guest is process 1 in a sandbox. It speaks to the host on
+// its standard input and output. `toolhost setup` builds it; nobody runs it by hand.
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/toolhost/toolhost/tiers/sandbox/agent"
+)
+
+func main() {
+	stream := struct {
+		io.Reader
+		io.Writer
+	}{os.Stdin, os.Stdout}
+	if err := agent.Serve(stream); err != nil {
+		fmt.Fprintln(os.Stderr, "toolhost-guest:", err)
+		os.Exit(1)
+	}
+}
