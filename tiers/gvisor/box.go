@@ -124,10 +124,10 @@ func (b *box) confine(pid int) error {
 
 func (b *box) Park() error { return b.group.Freeze(true) }
 
-func (b *box) Bind(fileBytes int64) error {
+func (b *box) Bind(bytes int64) error {
 	t := b.template
-	if fileBytes > 0 {
-		if err := b.group.SetMemory(t.Memory() + fileBytes); err != nil {
+	if bytes > 0 {
+		if err := b.group.SetMemory(t.Memory() + bytes); err != nil {
 			return err
 		}
 	}

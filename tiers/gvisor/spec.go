@@ -85,11 +85,11 @@ func (t *template) addMounts(s *specs.Spec, dir string) {
 		s.Mounts = append(s.Mounts, specs.Mount{Type: "bind", Source: source, Destination: target, Options: []string{"rbind", "ro", "nosuid", "nodev"}})
 	}
 	tmpfs := func(name, target string, options ...string) {
-		s.Mounts = append(s.Mounts, specs.Mount{Type: "tmpfs", Source: name, Destination: target, Options: options})
+		s.Mounts = append(s.Mounts, specs.Mount{Type: "tmpfs", Source: "/" + name, Destination: target, Options: options})
 	}
-	// share makes all mounts of one name the same filesystem.
+	// share makes all mounts of one name the same filesystem. runsc matches their sources, once it has made those absolute.
 	share := func(name string, options []string) {
-		for key, value := range map[string]string{"source": name, "type": "tmpfs", "share": "pod", "options": strings.Join(options, ",")} {
+		for key, value := range map[string]string{"source": "/" + name, "type": "tmpfs", "share": "pod", "options": strings.Join(options, ",")} {
 			s.Annotations["dev.gvisor.spec.mount."+name+"."+key] = value
 		}
 	}

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,8 @@ import (
 const (
 	// moduleGrace lets the engine, which stops a module at the deadline itself, hand over the log and the fuel.
 	moduleGrace = 100 * time.Millisecond
+	// cutMark is room for the line that says how much of a log was cut.
+	cutMark = 40
 	// maxMessage bounds an error in the agent's words.
 	maxMessage = 8 << 10
 )
@@ -34,15 +37,19 @@ type reply struct {
 
 // call runs the sandbox's one call. Every error is a [*tiers.Error], and after one the sandbox has been killed.
 func (s *session) call(ctx context.Context, call tiers.Call, maxFileBytes int64) (tiers.Result, error) {
-	if err := s.box.Bind(spaceFor(call.Files)); err != nil {
+	space := spaceFor(call.Files)
+	if s.manifest.Run.Wasm != "" && len(call.Input) > 1<<20 {
+		space += int64(len(call.Input)) // the agent holds a module's input, where it streams a command's
+	}
+	if err := s.box.Bind(space); err != nil {
 		cause := s.report("a sandbox could not take its call", err)
 		return tiers.Result{}, tiers.Errorf(tiers.TierUnavailable, "the sandbox for tool %q could not take the call: %s", s.manifest.Name, cause)
 	}
-	killAt := call.Deadline
+	killAt, r := call.Deadline, reply{log: outcome.Log{Limit: call.LogLimit}}
 	if s.manifest.Run.Wasm != "" {
 		killAt = killAt.Add(moduleGrace)
+		r.log.Limit = cmp.Or(call.LogLimit, tiers.DefaultLogLimit) + cutMark // the engine has cut it already
 	}
-	r := reply{log: outcome.Log{Limit: call.LogLimit}}
 	stopped, err := s.within(ctx, killAt, func() error { return s.converse(call, maxFileBytes, &r) })
 	result := tiers.Result{Log: r.log.Bytes(), Fuel: r.exit.Fuel}
 	if stopped || err == nil && !r.failed() && time.Now().After(call.Deadline) {

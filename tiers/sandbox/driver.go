@@ -63,8 +63,8 @@ type Box interface {
 	io.ReadWriter
 	// Park keeps the sandbox from using any CPU until Bind.
 	Park() error
-	// Bind readies the sandbox, parked or not, for a call that brings this many bytes of files.
-	Bind(fileBytes int64) error
+	// Bind readies the sandbox, parked or not, for a call that brings this many bytes to hold, such as its files.
+	Bind(bytes int64) error
 	// Kill stops all work at once, fails every Read and Write, and says what
 	// had happened to the sandbox until then. It may be called at any time, and again.
 	Kill() Death

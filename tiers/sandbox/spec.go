@@ -33,9 +33,9 @@ func (t *Tier) spec(tool *manifests.Tool, root, agent, folder string) (Spec, err
 		Processes: limits.Processes + 2*wire.AgentThreads,
 	}
 	if tool.Run.Wasm != "" {
-		// The engine holds the module to its limit exactly. It needs room for a snapshot
-		// and a growing copy of the memory, for the code, and for the input and output.
-		spec.Memory += 2*limits.Memory + 16*int64(len(tool.Module)) + 3*limits.Output + 64<<20
+		// The engine holds the module to its limit exactly. It needs room for
+		// the code, the module's stack and tables, and the output as it grows.
+		spec.Memory += 16*int64(len(tool.Module)) + 3*limits.Output + 64<<20
 		spec.Processes = 4 * wire.AgentThreads
 	}
 	if tool.Grants.Filesystem >= manifests.ReadOnly {

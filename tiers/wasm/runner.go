@@ -24,6 +24,8 @@ type runner struct {
 	dirs     []string
 	logger   *slog.Logger
 
+	sandboxed bool
+
 	// snapshot is nil if each call needs a newly initialised instance.
 	snapshot *snapshot
 	pool     pool

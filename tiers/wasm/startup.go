@@ -43,7 +43,7 @@ func (r *runner) prepare(ctx context.Context, method pages.Method) error {
 	}
 	save := in.Func(program.Save)
 	switch {
-	case len(r.dirs) > 0: // open files are outside any snapshot, and a sandbox serves one call
+	case r.sandboxed: // a sandbox serves one call, and open files are outside any snapshot
 		r.pool.put(in)
 		return nil
 	case save == nil:

@@ -111,7 +111,7 @@ func (*Tier) Level() manifests.Tier { return manifests.Wasm }
 
 // Load checks a tool's module against the import table, compiles it and initialises it.
 func (t *Tier) Load(ctx context.Context, tool *manifests.Tool) (tiers.Runner, error) {
-	r := &runner{manifest: &tool.Manifest, logger: t.logger}
+	r := &runner{manifest: &tool.Manifest, logger: t.logger, sandboxed: len(t.sandboxDirs) > 0}
 	if tool.Module == nil {
 		return nil, tiers.Errorf(tiers.TierUnavailable, "tool %q is no Wasm module, so the wasm tier cannot run it", tool.Name)
 	}
