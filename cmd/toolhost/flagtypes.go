@@ -6,6 +6,7 @@ import (
 
 	"github.com/toolhost/toolhost/internal/units"
 	"github.com/toolhost/toolhost/manifests"
+	"github.com/toolhost/toolhost/worker/client"
 )
 
 // A sizeFlag is a number of bytes, written as in a manifest.
@@ -32,5 +33,17 @@ func (f *tierFlag) String() string { return manifests.Tier(*f).String() }
 func (f *tierFlag) Set(text string) error {
 	tier, err := manifests.ParseTier(text)
 	*f = tierFlag(tier)
+	return err
+}
+
+// A prefixFlag is the start of every NATS subject.
+type prefixFlag string
+
+func (*prefixFlag) Type() string     { return "prefix" }
+func (f *prefixFlag) String() string { return string(*f) }
+
+func (f *prefixFlag) Set(text string) error {
+	*f = prefixFlag(text)
+	_, err := client.New(nil, client.Config{Prefix: text})
 	return err
 }

@@ -58,7 +58,8 @@ func (f *natsFlags) register(flags *pflag.FlagSet) {
 }
 
 func registerPrefix(flags *pflag.FlagSet, prefix *string) {
-	flags.StringVar(prefix, "prefix", "tools", "start every subject with `PREFIX`")
+	*prefix = "tools"
+	flags.Var((*prefixFlag)(prefix), "prefix", "start every subject with `PREFIX`")
 }
 
 func (f *natsFlags) connect(extra ...nats.Option) (*nats.Conn, error) {
@@ -146,6 +147,9 @@ func (f *natsFlags) credentials() (options []nats.Option, _ error) {
 	}
 	switch {
 	case f.creds != "":
+		if _, err := os.Stat(f.creds); err != nil {
+			return nil, fmt.Errorf("--creds: %w", err)
+		}
 		options = append(options, nats.UserCredentials(f.creds))
 	case (f.jwt == "") != (f.seed == ""):
 		return nil, errors.New("--jwt and --seed go together")
