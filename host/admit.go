@@ -29,7 +29,7 @@ func (h *Host) HasRoom(name, version string, minTier manifests.Tier) bool {
 	if t == nil || t.Version != version {
 		return false
 	}
-	site, err := t.siteFor(minTier)
+	site, err := t.current().siteFor(minTier)
 	return err == nil && site.lane.gate.hasRoom()
 }
 

@@ -78,6 +78,9 @@ func (h *Host) Call(ctx context.Context, req Request) (Result, error) {
 func (h *Host) call(ctx context.Context, req *Request, result *Result) (err error) {
 	defer h.contain(&err, req.Tool)
 
+	if err := h.applyCallerRules(req); err != nil {
+		return err
+	}
 	t, err := h.acquire(req.Tool)
 	if err != nil {
 		return err

@@ -16,6 +16,7 @@ type catalog struct {
 	byName   map[string]*tool
 	byFolder map[string]*tool
 	broken   map[string]error // by name
+	held     map[string]bool  // by name: the folder has changed, and this is its last approved version
 	closed   bool
 }
 
@@ -27,28 +28,43 @@ type Listing struct {
 	// Tier is the weakest tier that the tool may run in, and Reasons is why.
 	Tier    manifests.Tier
 	Reasons []manifests.Reason
+	// Review is "approved", "trusted", "unreviewed", "expired" or "revoked". ReviewDetail says by whom, or why.
+	Review, ReviewDetail string
+	// Notes says what the tool asks for and does not get, and Refusal, if not empty, why every call of it fails.
+	Notes   []string
+	Refusal string
 	// Timeout is how long one call may run.
 	Timeout time.Duration
 }
 
 // List returns the tools, sorted by name. Broken ones are left out.
 func (h *Host) List() []Listing {
-	tools := h.catalog.Load().byName
+	c := h.catalog.Load()
+	tools := c.byName
 	list := make([]Listing, 0, len(tools))
 	for _, name := range slices.Sorted(maps.Keys(tools)) {
-		t := tools[name]
-		list = append(list, Listing{
+		t := tools[name].current()
+		listing := Listing{
 			Name: name, Version: t.Version, Description: t.Description,
 			InputSchema: slices.Clone(t.listedInput), OutputSchema: slices.Clone(t.listedOutput),
-			Tier: t.placement.Tier, Reasons: slices.Clone(t.placement.Reasons),
+			Tier: t.verdict.Tier, Reasons: slices.Clone(t.verdict.Reasons),
+			Review: string(t.verdict.State), ReviewDetail: t.verdict.Detail, Notes: slices.Clone(t.verdict.Notes),
 			Timeout: t.Limits.Timeout,
-		})
+		}
+		if c.held[name] {
+			listing.Notes = append(listing.Notes, "its folder has changed, and this is the last approved version")
+		}
+		if t.verdict.refusal != nil {
+			listing.Refusal = t.verdict.refusal.Message
+		}
+		list = append(list, listing)
 	}
 	return list
 }
 
 // install makes next the catalog, and retires the tools that it drops.
 func (h *Host) install(next *catalog) {
+	h.scheduleExpiry(next)
 	for name, t := range h.catalog.Swap(next).byName {
 		if next.byName[name] != t {
 			t.release()
@@ -64,7 +80,7 @@ func (h *Host) acquire(name string) (*tool, error) {
 		if t == nil {
 			return nil, c.missing(name)
 		}
-		if t.acquire() {
+		if t = t.current(); t.acquire() {
 			return t, nil
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/toolhost/toolhost/internal/jsonfile"
+	"github.com/toolhost/toolhost/internal/placement"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 )
@@ -29,7 +30,13 @@ type Config struct {
 	Tiers []tiers.Tier
 	// TrustManifests takes the manifests' word, and counts first-party tools as
 	// reviewed. It is for one's own folder.
+	// Otherwise a tool is reviewed only if the lock file approves it as it is.
 	TrustManifests bool
+	// Lock names the file of approvals. Empty means the tools.lock of the folder that is loaded.
+	Lock string
+	// Policy names the operator's policy file, if there is one. New reads it, and
+	// so does each [Host.Load]. The ceilings that it sets replace those below.
+	Policy string
 	// MinTier is the operator's floor: no tool is loaded or run below it.
 	MinTier manifests.Tier
 
@@ -83,8 +90,10 @@ type Host struct {
 	config  Config
 	lanes   []*lane // weakest first
 	catalog atomic.Pointer[catalog]
+	rules   atomic.Pointer[rules]
 
-	loading  sync.Mutex     // held by Load and Close
+	loading  sync.Mutex     // held by Load, Close and an expiry
+	expiry   *time.Timer    // guarded by loading
 	retiring sync.WaitGroup // tools whose runners are not yet closed
 }
 
@@ -103,6 +112,11 @@ func New(config Config) (*Host, error) {
 	if min(config.MaxInput, config.MaxOutput, config.MaxDepth, config.MaxLog) < 0 || config.MaxFiles < 0 {
 		return nil, errors.New("host: a ceiling is negative")
 	}
+	operator, err := config.readPolicy()
+	if err != nil {
+		return nil, err
+	}
+	config.adoptCeilings(operator.Ceilings)
 	config.MaxInput = cmp.Or(config.MaxInput, DefaultMaxSize)
 	config.MaxFiles = cmp.Or(config.MaxFiles, jsonfile.DefaultCeiling)
 	config.MaxOutput = cmp.Or(config.MaxOutput, DefaultMaxSize)
@@ -123,6 +137,7 @@ func New(config Config) (*Host, error) {
 	}
 	slices.SortFunc(h.lanes, func(a, b *lane) int { return cmp.Compare(a.level, b.level) })
 	h.catalog.Store(&catalog{})
+	h.rules.Store(&rules{Rules: placement.Rules{Policy: operator, TrustManifests: config.TrustManifests}})
 	return h, nil
 }
 

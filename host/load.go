@@ -7,7 +7,9 @@ import (
 	"path/filepath"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,22 +23,39 @@ type candidate struct {
 	source *manifests.Tool
 	err    error // why the folder, as it now is, cannot be served
 	tool   *tool // what will be served for it, if anything
+
+	approved bool
+	// held means that source is the last approved version, and not what is in the folder. Problem is then that one's error.
+	held    bool
+	problem error
 }
 
 // Load makes the host serve the tools in dir, which is a tool's folder or a
 // folder of them, and no others. Call it again to reload: unchanged tools are
 // left alone, and calls in progress finish on the version that they began with.
 //
+// It reads the policy and the lock again too. If a tool's folder has changed to
+// something that is not approved, the approved version goes on being served.
+//
 // The error joins one for each broken tool. The others are served all the
-// same, and so is the last good version of a broken one. If dir cannot be
-// read, or ctx ends, nothing changes.
+// same, and so is the last good version of a broken tool, policy or lock. If
+// dir cannot be read, or ctx ends, nothing but the policy changes.
 func (h *Host) Load(ctx context.Context, dir string) error {
 	h.loading.Lock()
 	defer h.loading.Unlock()
-	current := h.catalog.Load()
-	if current.closed {
+	if h.catalog.Load().closed {
 		return errors.New("host: Load after Close")
 	}
+	policyErr := h.reloadPolicy()
+	r, lockErr := h.withLock(dir)
+	if r == nil {
+		return errors.Join(policyErr, lockErr)
+	}
+	return errors.Join(policyErr, lockErr, h.loadTools(ctx, dir, r))
+}
+
+func (h *Host) loadTools(ctx context.Context, dir string, r *rules) error {
+	current := h.catalog.Load()
 	folders, findErr := manifests.Find(dir)
 	if findErr != nil && !errors.Is(findErr, manifests.ErrNoTools) {
 		return findErr
@@ -46,13 +65,14 @@ func (h *Host) Load(ctx context.Context, dir string) error {
 		candidates[i] = &candidate{folder: folder}
 	}
 	inParallel(candidates, h.read)
+	h.holdApproved(r, candidates, current)
 	refuseDuplicates(candidates)
 	inParallel(candidates, func(c *candidate) {
 		if c.err == nil {
-			c.tool, c.err = h.prepare(ctx, c.source, current.byName[c.name])
+			c.tool, c.err = h.prepare(ctx, r, c.source, current.byName[c.name])
 		}
 	})
-	next, problems := h.assemble(ctx, candidates, current)
+	next, problems := h.assemble(ctx, r, candidates, current)
 	if err := ctx.Err(); err != nil {
 		for name, t := range next.byName {
 			if current.byName[name] != t {
@@ -61,8 +81,10 @@ func (h *Host) Load(ctx context.Context, dir string) error {
 		}
 		return err
 	}
+	h.rules.Store(r)
 	h.install(next)
 	h.logChanges(current, next)
+	h.warnOfStrayNames(r.Policy, next)
 	return errors.Join(findErr, problems)
 }
 
@@ -103,35 +125,41 @@ func refuseDuplicates(candidates []*candidate) {
 			paths = append(paths, c.source.Path)
 		}
 		err := fmt.Errorf("%s share the name %q; give each tool its own", strings.Join(paths, " and "), name)
-		for _, c := range rivals {
-			c.err = err
+		// Copying a name must not take an approved tool down.
+		winner := slices.IndexFunc(rivals, func(c *candidate) bool { return c.approved })
+		for i, c := range rivals {
+			if i != winner {
+				c.err = err
+			}
 		}
 	}
 }
 
 // prepare returns a tool for source: previous, if neither it nor its placement has changed.
-func (h *Host) prepare(ctx context.Context, source *manifests.Tool, previous *tool) (_ *tool, err error) {
+func (h *Host) prepare(ctx context.Context, r *rules, source *manifests.Tool, previous *tool) (_ *tool, err error) {
 	defer h.contain(&err, source.Name)
-	p, err := h.place(source)
-	if err != nil {
-		return nil, err
-	}
-	if previous != nil && reflect.DeepEqual(previous.source, source) && reflect.DeepEqual(previous.placement, p) {
+	v := h.place(r, source, time.Now())
+	if previous != nil && reflect.DeepEqual(previous.source, source) && previous.has(v) {
 		return previous, nil
 	}
-	return h.newTool(ctx, source, p)
+	return h.newTool(ctx, source, v)
 }
 
 // assemble builds a catalog of the good candidates and the last good versions of the others.
-func (h *Host) assemble(ctx context.Context, candidates []*candidate, current *catalog) (*catalog, error) {
-	next := &catalog{byName: map[string]*tool{}, byFolder: map[string]*tool{}, broken: map[string]error{}}
+func (h *Host) assemble(ctx context.Context, r *rules, candidates []*candidate, current *catalog) (*catalog, error) {
+	next := &catalog{byName: map[string]*tool{}, byFolder: map[string]*tool{}, broken: map[string]error{}, held: map[string]bool{}}
 	add := func(folder string, t *tool) { next.byName[t.Name], next.byFolder[folder] = t, t }
+	var problems []error
 	for _, c := range candidates {
 		if c.err == nil {
 			add(c.folder, c.tool)
 		}
+		if problems = append(problems, c.problem); c.err == nil && c.held {
+			next.held[c.name] = true
+			h.config.Logger.Warn("the folder has changed and is not approved; serving the last approved version",
+				"tool", c.name, "folder", c.folder, "version", c.tool.Version, "digest", c.tool.Digest)
+		}
 	}
-	var problems []error
 	reported := map[string]bool{}
 	for _, c := range candidates {
 		if c.err == nil {
@@ -149,7 +177,7 @@ func (h *Host) assemble(ctx context.Context, candidates []*candidate, current *c
 			continue
 		}
 		// It is placed afresh: what was allowed at the last load may not be now.
-		if t, err := h.prepare(ctx, last.source, last); err == nil {
+		if t, err := h.prepare(ctx, r, last.source, last); err == nil {
 			add(c.folder, t)
 			h.config.Logger.Warn("serving the last good version", "tool", t.Name, "version", t.Version, "digest", t.Digest)
 		}
@@ -159,8 +187,16 @@ func (h *Host) assemble(ctx context.Context, candidates []*candidate, current *c
 
 func (h *Host) logChanges(before, after *catalog) {
 	for name, t := range after.byName {
-		if before.byName[name] != t {
-			h.config.Logger.Info("loaded", "tool", name, "version", t.Version, "tier", t.placement.Tier.String())
+		if before.byName[name] == t {
+			continue
+		}
+		v := t.verdict
+		h.config.Logger.Info("loaded", "tool", name, "version", t.Version, "tier", v.Tier.String(), "review", string(v.State))
+		if !v.State.Reviewed() {
+			h.config.Logger.Warn("tool is unreviewed", "tool", name, "tier", v.Tier.String(), "reason", v.Detail)
+		}
+		for _, note := range v.Notes {
+			h.config.Logger.Warn(note, "tool", name)
 		}
 	}
 	for name := range before.byName {

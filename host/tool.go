@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,7 +25,8 @@ var errTryStronger = errors.New("try a stronger tier")
 type tool struct {
 	*manifests.Tool                 // as placed: what the tiers are given
 	source          *manifests.Tool // as read
-	placement       placement
+	verdict         *verdict
+	next            *tool // takes over at verdict.Until; t holds it until t retires
 	input, output   *schema.Schema
 	sites           []*site // the tiers that may serve it, weakest first
 
@@ -54,31 +57,56 @@ type load struct {
 	ended  time.Time
 }
 
-// newTool compiles a tool's schemas and loads it in the weakest tier that may serve it.
-func (h *Host) newTool(ctx context.Context, source *manifests.Tool, p placement) (*tool, error) {
+// assembleTool makes a tool, and those that follow it as its approval runs out. It loads none of them.
+func (h *Host) assembleTool(source *manifests.Tool, v *verdict, input, output *schema.Schema) *tool {
 	placed := *source
-	placed.Manifest = p.manifest
-	t := &tool{Tool: &placed, source: source, placement: p}
-	var err error
-	t.listedInput, t.listedOutput = callersInputSchema(&t.Manifest), callersOutputSchema(&t.Manifest)
-	if t.input, err = schema.Compile(t.listedInput); err != nil {
-		return nil, fmt.Errorf("%s: input_schema: %w", t.Path, err)
-	}
-	if t.output, err = schema.Compile(t.OutputSchema); err != nil {
-		return nil, fmt.Errorf("%s: output_schema: %w", t.Path, err)
-	}
+	placed.Manifest = v.Manifest
+	t := &tool{Tool: &placed, source: source, verdict: v, input: input, output: output}
 	for _, l := range h.lanes {
-		// A plugin runs in the process tier or not at all, and nothing else runs there.
-		if p.refusal == nil && l.level >= p.Tier && (l.level == manifests.Process) == (t.Run.Plugin != "") {
+		if slices.Contains(v.lanes, l.level) {
 			t.sites = append(t.sites, &site{tool: t, lane: l})
 		}
 	}
-
+	if v.next != nil {
+		t.next = h.assembleTool(source, v.next, input, output)
+	}
 	t.users.Store(1)
 	t.life, t.retire = context.WithCancel(context.Background())
 	h.retiring.Add(1)
 	context.AfterFunc(t.life, func() { h.closeRunners(t) })
+	return t
+}
 
+// current returns t or, once its approval or exception has expired, what follows it.
+func (t *tool) current() *tool {
+	for t.next != nil && !time.Now().Before(t.verdict.Until) {
+		t = t.next
+	}
+	return t
+}
+
+func (t *tool) has(v *verdict) bool { return reflect.DeepEqual(t.verdict, v) }
+
+// startLoading readies t's weakest tier in the background.
+func (h *Host) startLoading(t *tool) {
+	if s, err := t.siteFor(0); err != nil {
+		h.config.Logger.Warn("tool cannot run here", "tool", t.Name, "reason", tiers.AsError(err).Message)
+	} else {
+		h.startLoad(s)
+	}
+}
+
+// newTool compiles a tool's schemas and loads it in the weakest tier that may serve it.
+func (h *Host) newTool(ctx context.Context, source *manifests.Tool, v *verdict) (*tool, error) {
+	input, err := schema.Compile(source.InputSchema)
+	if err != nil {
+		return nil, fmt.Errorf("%s: input_schema: %w", source.Path, err)
+	}
+	output, err := schema.Compile(source.OutputSchema)
+	if err != nil {
+		return nil, fmt.Errorf("%s: output_schema: %w", source.Path, err)
+	}
+	t := h.assembleTool(source, v, input, output)
 	if len(t.sites) == 0 {
 		_, err = t.siteFor(0)
 	}
@@ -110,6 +138,9 @@ func (t *tool) acquire() bool {
 func (t *tool) release() {
 	if t.users.Add(-1) == 0 {
 		t.retire()
+		if t.next != nil {
+			t.next.release()
+		}
 	}
 }
 
@@ -137,14 +168,14 @@ func (t *tool) siteFor(minTier manifests.Tier) (*site, error) {
 			return s, nil
 		}
 	}
-	switch needed := max(minTier, t.placement.Tier); {
-	case t.placement.refusal != nil:
-		return nil, t.placement.refusal
+	switch needed := max(minTier, t.verdict.Tier); {
+	case t.verdict.refusal != nil:
+		return nil, t.verdict.refusal
 	case t.Run.Plugin != "" && needed > manifests.Process:
 		return nil, tiers.Errorf(tiers.Denied, "tool %q is a plugin, which cannot run in the %s tier that it would need", t.Name, needed)
-	case needed > t.placement.Tier:
+	case needed > t.verdict.Tier:
 		return nil, tiers.Errorf(tiers.TierUnavailable,
-			"the call asks for the %s tier or a stronger one, and this host has none; %q did not run", needed, t.Name)
+			"the call asks for the %s tier or a stronger one, itself or by its caller's floor, and this host has none; %q did not run", needed, t.Name)
 	default:
 		return nil, tiers.Errorf(tiers.TierUnavailable,
 			"tool %q needs the %s tier, which this host does not have; toolhost explain says why, and toolhost doctor what is missing",

@@ -5,19 +5,19 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/toolhost/toolhost/internal/toolfolder"
 )
 
 // ErrNoTools means that a folder holds no tool.
 var ErrNoTools = errors.New("no tools")
 
-const maxFindDepth = 4
-
 // Find returns dir if it is a tool's folder, or else the tools' folders up to
 // four levels below it, in order. It skips hidden folders, testdata and
 // node_modules. If there are none, the error matches [ErrNoTools].
 func Find(dir string) ([]string, error) {
-	dir = folderOf(dir)
-	if len(manifestsIn(dir)) > 0 {
+	dir = toolfolder.Of(dir)
+	if toolfolder.IsTool(dir) {
 		return []string{dir}, nil
 	}
 	found, err := findBelow(dir, 1)
@@ -36,9 +36,9 @@ func findBelow(dir string, depth int) (found []string, err error) {
 		name, child := entry.Name(), filepath.Join(dir, entry.Name())
 		switch {
 		case entry.Type().IsRegular() || strings.HasPrefix(name, ".") || name == "testdata" || name == "node_modules":
-		case len(manifestsIn(child)) > 0:
+		case len(toolfolder.Manifests(child)) > 0:
 			found = append(found, child)
-		case entry.IsDir() && depth < maxFindDepth:
+		case entry.IsDir() && depth < toolfolder.MaxDepth:
 			below, _ := findBelow(child, depth+1) // one unreadable folder must not hide the others
 			found = append(found, below...)
 		}

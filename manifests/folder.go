@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/toolhost/toolhost/internal/imageref"
+	"github.com/toolhost/toolhost/internal/toolfolder"
 	"github.com/toolhost/toolhost/internal/yamlfile"
 )
 
@@ -23,7 +24,7 @@ const (
 // leftOut reports whether a file is neither pinned nor given to the tool. The
 // manifest is pinned by its meaning, so its comments must be out of the tool's reach.
 func leftOut(name string) bool {
-	return slices.Contains(manifestNames, name) || name == "tools.lock" || strings.HasPrefix(name, ".tools.lock") ||
+	return toolfolder.IsManifest(name) || name == toolfolder.LockName || strings.HasPrefix(name, "."+toolfolder.LockName) ||
 		slices.Contains([]string{".git", ".DS_Store", "__pycache__"}, path.Base(name))
 }
 
@@ -36,7 +37,7 @@ type folderWalk struct {
 }
 
 func (r Reader) readFolder(root *os.Root, tool *Tool) *Error {
-	walk := folderWalk{root: root, ceiling: cmp.Or(r.MaxFolder, 256<<20)}
+	walk := folderWalk{root: root, ceiling: cmp.Or(r.MaxFolder, DefaultMaxFolder)}
 	image, err := imageref.Parse(root.Name(), tool.Run.Image)
 	if err == nil && image.Kind == imageref.Local {
 		walk.image = image.Name

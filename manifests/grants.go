@@ -53,7 +53,7 @@ func parseEgress(v yamlfile.Value) Egress {
 	}
 	if f["secret"].IsSet() {
 		// The message does not repeat the text, which may be the secret itself.
-		if rule.Secret = f["secret"].String(); !namePattern.MatchString(rule.Secret) {
+		if rule.Secret = f["secret"].String(); !ValidName(rule.Secret) {
 			f["secret"].Failf("give the secret's name, never its value: 1 to 48 letters, digits, _ and -")
 		}
 	}

@@ -1,10 +1,6 @@
 package manifests
 
 import (
-	"fmt"
-	"math"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/toolhost/toolhost/internal/units"
@@ -17,7 +13,6 @@ const (
 	maxSize      = 1 << 40
 	maxTimeout   = 7 * 24 * time.Hour
 	maxProcesses = 1 << 20
-	maxCores     = 1024
 )
 
 func parseLimits(v yamlfile.Value) Limits {
@@ -28,7 +23,7 @@ func parseLimits(v yamlfile.Value) Limits {
 		Memory:    parseSize(f["memory"], d.Memory, wasmfile.PageSize),
 		Timeout:   f["timeout"].Duration(d.Timeout),
 		Output:    parseSize(f["output"], d.Output, 1),
-		CPU:       yamlfile.As(f["cpu"], parseCores, d.CPU),
+		CPU:       yamlfile.As(f["cpu"], units.ParseCores, d.CPU),
 		Processes: int(min(f["processes"].Count(int64(d.Processes)), maxProcesses+1)),
 		Scratch:   parseSize(f["scratch"], d.Scratch, 4<<10),
 	}
@@ -47,17 +42,4 @@ func parseSize(v yamlfile.Value, fallback, least int64) int64 {
 		v.Failf("%s is not from %s to %s; give a size with its unit, such as 64MiB", units.Size(size), units.Size(least), units.Size(maxSize))
 	}
 	return size
-}
-
-// parseCores reads "0.5", or "500m" as Kubernetes writes it.
-func parseCores(text string) (float64, error) {
-	number, milli := strings.CutSuffix(strings.TrimSpace(text), "m")
-	cores, err := strconv.ParseFloat(number, 64)
-	if milli {
-		cores /= 1000
-	}
-	if err != nil || math.IsNaN(cores) || cores < 0.01 || cores > maxCores {
-		return 0, fmt.Errorf("%.60q is not a number of cores from 0.01 to %d; write one such as 0.5 or 2", text, maxCores)
-	}
-	return cores, nil
 }

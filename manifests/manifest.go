@@ -59,6 +59,22 @@ type Trust struct {
 	Answered bool
 }
 
+// Source returns trust.source as a manifest spells it.
+func (t Trust) Source() string {
+	if t.ThirdParty {
+		return "third-party"
+	}
+	return "first-party"
+}
+
+// Data returns trust.data as a manifest spells it.
+func (t Trust) Data() string {
+	if t.HighStakes {
+		return "high-stakes"
+	}
+	return "ordinary"
+}
+
 // Grants is what a tool may reach beyond its input.
 type Grants struct {
 	Filesystem Filesystem

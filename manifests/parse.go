@@ -80,8 +80,11 @@ func (m *Manifest) checkContradictions(f map[string]yamlfile.Value) {
 	}
 }
 
+// ValidName reports whether a tool, a mount or a secret may have this name.
+func ValidName(name string) bool { return namePattern.MatchString(name) }
+
 func parseName(v yamlfile.Value) string {
-	if !namePattern.MatchString(v.String()) {
+	if !ValidName(v.String()) {
 		v.Failf("%.80q is not a name; use 1 to 48 letters, digits, _ and -", v.String())
 	}
 	return v.String()

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/toolhost/toolhost/internal/toolfolder"
 	"github.com/toolhost/toolhost/internal/wasmfile"
 	"github.com/toolhost/toolhost/internal/yamlfile"
 )
@@ -19,13 +20,18 @@ import (
 // Every error from [Read], [ReadTool] and [Find] is one.
 type Error = yamlfile.Error
 
-var manifestNames = []string{"tool.yaml", "tool.yml"}
+// The ceilings of a zero [Reader], in bytes.
+const (
+	DefaultMaxManifest = 1 << 20
+	DefaultMaxModule   = 64 << 20
+	DefaultMaxFolder   = 256 << 20
+)
 
 // A Reader reads tools within ceilings, in bytes. A zero ceiling means the default.
 type Reader struct {
-	MaxManifest int64 // also for each schema; 1 MiB
-	MaxModule   int64 // 64 MiB
-	MaxFolder   int64 // 256 MiB
+	MaxManifest int64 // also for each schema
+	MaxModule   int64
+	MaxFolder   int64
 }
 
 // Read reads the manifest in a tool's folder, within the default ceilings.
@@ -74,7 +80,7 @@ func (r Reader) ReadTool(dir string) (*Tool, error) {
 
 // openFolder confines every later read to the folder, whatever links it holds.
 func openFolder(dir string) (*os.Root, error) {
-	root, err := os.OpenRoot(folderOf(dir))
+	root, err := os.OpenRoot(toolfolder.Of(dir))
 	if err != nil {
 		return nil, folderError(dir, err)
 	}
@@ -82,19 +88,11 @@ func openFolder(dir string) (*os.Root, error) {
 }
 
 func folderError(dir string, err error) error {
-	return &Error{Path: dir, Message: fmt.Sprintf("%v; name a folder that holds a tool.yaml", cause(err)), Err: err}
-}
-
-// folderOf lets people name a tool by its manifest.
-func folderOf(dir string) string {
-	if slices.Contains(manifestNames, filepath.Base(dir)) {
-		return filepath.Dir(dir)
-	}
-	return dir
+	return &Error{Path: dir, Message: fmt.Sprintf("%v; name a folder that holds a tool.yaml", yamlfile.Cause(err)), Err: err}
 }
 
 func (r Reader) readManifest(root *os.Root) (*Manifest, []byte, error) {
-	names := manifestsIn(root.Name())
+	names := toolfolder.Manifests(root.Name())
 	switch len(names) {
 	case 0:
 		return nil, nil, &Error{Path: root.Name(), Message: "there is no tool.yaml in this folder; name a tool's folder", Err: fs.ErrNotExist}
@@ -102,7 +100,7 @@ func (r Reader) readManifest(root *os.Root) (*Manifest, []byte, error) {
 		return nil, nil, &Error{Path: root.Name(), Message: "there is both a tool.yaml and a tool.yml; remove one"}
 	}
 	readFile := func(name string) ([]byte, error) {
-		return yamlfile.ReadFile(root.OpenFile, name, cmp.Or(r.MaxManifest, 1<<20))
+		return yamlfile.ReadFile(root.OpenFile, name, cmp.Or(r.MaxManifest, DefaultMaxManifest))
 	}
 	file := filepath.Join(root.Name(), names[0])
 	text, err := readFile(names[0])
@@ -113,16 +111,9 @@ func (r Reader) readManifest(root *os.Root) (*Manifest, []byte, error) {
 	return m, text, err
 }
 
-func manifestsIn(dir string) []string {
-	return slices.DeleteFunc(slices.Clone(manifestNames), func(name string) bool {
-		_, err := os.Lstat(filepath.Join(dir, name))
-		return err != nil
-	})
-}
-
 func (r Reader) readModule(root *os.Root, tool *Tool) *Error {
 	name := tool.Run.Wasm
-	binary, err := yamlfile.ReadFile(root.OpenFile, name, cmp.Or(r.MaxModule, 64<<20))
+	binary, err := yamlfile.ReadFile(root.OpenFile, name, cmp.Or(r.MaxModule, DefaultMaxModule))
 	if errors.Is(err, fs.ErrNotExist) {
 		return &Error{Message: fmt.Sprintf("%q does not exist; build it with `toolhost build`, or correct its name", name), Err: err}
 	} else if err != nil {
@@ -143,7 +134,7 @@ func (r Reader) readModule(root *os.Root, tool *Tool) *Error {
 		if *schema.into != nil || schema.stored == nil || string(schema.stored) == "null" {
 			continue
 		}
-		if ceiling := cmp.Or(r.MaxManifest, 1<<20); int64(len(schema.stored)) > ceiling {
+		if ceiling := cmp.Or(r.MaxManifest, DefaultMaxManifest); int64(len(schema.stored)) > ceiling {
 			return &Error{Message: describeReadError("the module's schema", &yamlfile.CeilingError{Ceiling: ceiling}, "manifest")}
 		}
 		if *schema.into, err = yamlfile.ParseJSON("the module's schema", schema.stored); err != nil {
@@ -165,18 +156,10 @@ func describeReadError(name string, err error, ceiling string) string {
 		return fmt.Sprintf("cannot read %q: %v; make it smaller, or raise ceilings.%s in the operator's policy", name, err, ceiling)
 	}
 	// os.Root has no error value for this.
-	if strings.Contains(cause(err).Error(), "escapes from parent") {
+	if strings.Contains(yamlfile.Cause(err).Error(), "escapes from parent") {
 		return fmt.Sprintf("%q is a link that is absolute or leads outside the tool's folder; copy the file in", name)
 	}
-	return fmt.Sprintf("cannot read %q: %v", name, cause(err))
-}
-
-// cause drops the path from an error, for a message that already has it.
-func cause(err error) error {
-	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathError.Err
-	}
-	return err
+	return fmt.Sprintf("cannot read %q: %v", name, yamlfile.Cause(err))
 }
 
 func beside(file, name string) string {

@@ -14,11 +14,17 @@ type Selection struct {
 
 // A Reason is one ground for a tier.
 type Reason struct {
+	// Tier is the least that this ground calls for, or zero for an exception.
 	Tier Tier
 	Why  string
 }
 
-func (r Reason) String() string { return r.Why + ": at least " + r.Tier.String() }
+func (r Reason) String() string {
+	if r.Tier == 0 {
+		return r.Why
+	}
+	return r.Why + ": at least " + r.Tier.String()
+}
 
 // Select applies the selector's table and the manifest's own tier. It takes the
 // manifest's word on trust; whether the tool is reviewed is for the lock file to say.

@@ -36,6 +36,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newBuildCommand())
 
 	// Review tools.
+	root.AddCommand(newImportsCommand(), newExplainCommand(), newReviewCommand(), newApproveCommand(), newRevokeCommand(), newKeygenCommand())
 
 	// Set up a machine.
 	root.AddCommand(newSetupCommand(g))

@@ -2,8 +2,10 @@ package units
 
 import (
 	"fmt"
+	"math"
 	"math/big"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -87,4 +89,19 @@ func ParseDuration(text string) (time.Duration, error) {
 		return d, nil
 	}
 	return 0, fmt.Errorf("%.60q is not a length of time; write a number and its unit, such as 50ms, 10s or 2m", text)
+}
+
+const maxCores = 1024
+
+// ParseCores reads "0.5", or "500m" as Kubernetes writes it.
+func ParseCores(text string) (float64, error) {
+	number, milli := strings.CutSuffix(strings.TrimSpace(text), "m")
+	cores, err := strconv.ParseFloat(number, 64)
+	if milli {
+		cores /= 1000
+	}
+	if err != nil || math.IsNaN(cores) || cores < 0.01 || cores > maxCores {
+		return 0, fmt.Errorf("%.60q is not a number of cores from 0.01 to %d; write one such as 0.5 or 2", text, maxCores)
+	}
+	return cores, nil
 }

@@ -94,3 +94,11 @@ func Text(path string, data []byte) ([]byte, error) {
 func isControl(r rune) bool {
 	return r < ' ' && r != '\t' && r != '\n' || r >= 0x7f && r <= 0x9f || r == '\u2028' || r == '\u2029'
 }
+
+// Cause drops the path from an error, for a message that already has it.
+func Cause(err error) error {
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathError.Err
+	}
+	return err
+}

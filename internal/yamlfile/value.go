@@ -55,6 +55,9 @@ func (v Value) IsBlank() bool { return v.node != nil && !v.IsSet() }
 // IsScalar reports whether the value is set, and is neither a list nor a mapping.
 func (v Value) IsScalar() bool { return v.IsSet() && v.node.Kind == yaml.ScalarNode }
 
+// IsMapping reports whether the value is a mapping.
+func (v Value) IsMapping() bool { return v.IsSet() && v.node.Kind == yaml.MappingNode }
+
 // Required records a fault if the value is not set.
 func (v Value) Required(mend string) Value {
 	if !v.IsSet() {
