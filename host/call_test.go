@@ -180,7 +180,7 @@ func TestNeverWeaker(t *testing.T) {
 		"plugin escalated":     {present: []manifests.Tier{process, wasm}, manifest: plugin, minTier: wasm, code: tiers.Denied},
 	} {
 		t.Run(name, func(t *testing.T) {
-			config := host.Config{MinTier: c.floor}
+			config := host.Config{MinTier: c.floor, Policy: writePolicy(t, "allowed_tiers: [process, wasm, gvisor, microvm]")}
 			for _, level := range c.present {
 				config.Tiers = append(config.Tiers, &faketier.Tier{At: level, OnLoad: func(context.Context, *manifests.Tool) error {
 					if level != c.want && c.minTier == 0 {

@@ -34,6 +34,7 @@ func (c *Config) adoptCeilings(ceilings policy.Ceilings) {
 	c.MaxOutput = cmp.Or(int(ceilings.Output), c.MaxOutput)
 	c.MaxDepth = cmp.Or(ceilings.JSONDepth, c.MaxDepth)
 	c.MaxLog = cmp.Or(int(ceilings.Log), c.MaxLog)
+	c.MaxFiles = cmp.Or(ceilings.Files, c.MaxFiles)
 	c.Reader.MaxManifest = cmp.Or(ceilings.Manifest, c.Reader.MaxManifest)
 	c.Reader.MaxModule = cmp.Or(ceilings.Module, c.Reader.MaxModule)
 	c.Reader.MaxFolder = cmp.Or(ceilings.Folder, c.Reader.MaxFolder)

@@ -62,6 +62,7 @@ func (h *Host) assembleTool(source *manifests.Tool, v *verdict, input, output *s
 	placed := *source
 	placed.Manifest = v.Manifest
 	t := &tool{Tool: &placed, source: source, verdict: v, input: input, output: output}
+	t.listedInput, t.listedOutput = callersInputSchema(&t.Manifest), callersOutputSchema(&t.Manifest)
 	for _, l := range h.lanes {
 		if slices.Contains(v.lanes, l.level) {
 			t.sites = append(t.sites, &site{tool: t, lane: l})
@@ -98,7 +99,7 @@ func (h *Host) startLoading(t *tool) {
 
 // newTool compiles a tool's schemas and loads it in the weakest tier that may serve it.
 func (h *Host) newTool(ctx context.Context, source *manifests.Tool, v *verdict) (*tool, error) {
-	input, err := schema.Compile(source.InputSchema)
+	input, err := schema.Compile(callersInputSchema(&source.Manifest))
 	if err != nil {
 		return nil, fmt.Errorf("%s: input_schema: %w", source.Path, err)
 	}

@@ -109,6 +109,7 @@ func (h *handler) list(*nats.Msg) {
 		tools = append(tools, client.Tool{
 			Name: t.Name, Version: t.Version, Description: t.Description,
 			InputSchema: t.InputSchema, OutputSchema: t.OutputSchema,
+			Review: t.Review, ReviewDetail: t.ReviewDetail, Notes: t.Notes, Refusal: t.Refusal,
 			Tier: t.Tier, Reasons: reasons, TimeoutMillis: t.Timeout.Milliseconds(),
 		})
 	}

@@ -39,7 +39,7 @@ If any tool cannot be approved, nothing is written.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
 	}
-	o.add(cmd)
+	o.register(cmd.Flags())
 	flags := cmd.Flags()
 	flags.StringVar(&o.by, "by", "", "the reviewer's `NAME`")
 	flags.Var(&o.key, "key", "sign with the nkey seed in `FILE`")

@@ -62,7 +62,7 @@ func (d *devCommand) run(cmd *cobra.Command, dir string) error {
 	}
 	defer nats.stop()
 
-	tools := &reloader{dir: dir, every: 200 * time.Millisecond, stderr: cmd.ErrOrStderr(), load: func(ctx context.Context) error {
+	tools := &reloader{dir: dir, files: d.host.rules.paths(dir), every: 200 * time.Millisecond, stderr: cmd.ErrOrStderr(), load: func(ctx context.Context) error {
 		return errors.Join(buildAll(ctx, dir, logger), h.Load(ctx, dir))
 	}}
 	if tools.reload(ctx); ctx.Err() != nil {

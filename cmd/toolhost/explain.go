@@ -53,7 +53,7 @@ for, the largest mismatch on top, then those that pay for more than they need.`,
 			return err
 		},
 	}
-	files.add(cmd)
+	files.register(cmd.Flags())
 	cmd.Flags().BoolVar(&ask, "ask", false, "put the five questions for each manifest with no trust answers, and write the answers in")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print [{name, tier, reasons, ...}]")
 	return cmd

@@ -8,12 +8,14 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/toolhost/toolhost/host"
+	"github.com/toolhost/toolhost/internal/policy"
 	"github.com/toolhost/toolhost/tiers"
 )
 
 // hostFlags set up the host of run, dev and serve.
 type hostFlags struct {
 	tiers  tierFlags
+	rules  ruleFlags
 	config host.Config
 
 	maxInput, maxOutput, maxLog, queueBytes sizeFlag
@@ -22,6 +24,7 @@ type hostFlags struct {
 
 func (f *hostFlags) register(flags *pflag.FlagSet) {
 	f.tiers.register(flags)
+	f.rules.register(flags)
 	f.maxInput, f.maxOutput, f.maxLog = host.DefaultMaxSize, host.DefaultMaxSize, tiers.DefaultLogLimit
 	flags.Var(&f.maxInput, "max-input", "refuse an input larger than `SIZE`")
 	flags.Var(&f.maxOutput, "max-output", "stop a tool that writes more than `SIZE`, whatever its manifest says")
@@ -44,7 +47,12 @@ func (f *hostFlags) open(g *globals, logger *slog.Logger) (h *host.Host, closeAl
 	if min(config.Capacity.Running, f.queue, config.MaxDepth) < 0 || config.Capacity.Wait < 0 {
 		return nil, nil, usageError(errors.New("--concurrency, --queue, --queue-wait and --max-depth cannot be negative"))
 	}
-	config.Logger = logger
+	operator, err := policy.Read(string(f.rules.policy))
+	if err != nil {
+		return nil, nil, usageError(err)
+	}
+	f.tiers.policy = operator
+	config.Logger, config.Policy, config.Lock = logger, string(f.rules.policy), string(f.rules.lock)
 	config.MaxInput, config.MaxOutput, config.MaxLog = int(f.maxInput), int(f.maxOutput), int(f.maxLog)
 	config.Capacity.Queued, config.Capacity.QueuedBytes = f.queue, int64(f.queueBytes)
 	if f.queue == 0 {

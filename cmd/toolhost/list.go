@@ -35,10 +35,11 @@ func newListCommand() *cobra.Command {
 				return printJSON(cmd, map[string]any{"tools": tools})
 			}
 			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-			fmt.Fprintln(table, "NAME\tVERSION\tTIER\tDESCRIPTION")
+			fmt.Fprintln(table, "NAME\tVERSION\tTIER\tREVIEW\tDESCRIPTION")
 			for _, t := range tools {
 				description := strings.Join(strings.Fields(t.Description), " ")
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", plaintext.Line(t.Name), plaintext.Line(t.Version), t.Tier, plaintext.Line(description))
+				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n",
+					plaintext.Line(t.Name), plaintext.Line(t.Version), t.Tier, plaintext.Line(t.Review), plaintext.Line(description))
 			}
 			return table.Flush()
 		},

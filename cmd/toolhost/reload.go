@@ -23,7 +23,7 @@ type reloader struct {
 	load   func(context.Context) error
 	stderr io.Writer
 
-	loaded   uint64 // the fingerprint from before the last load
+	loaded   fingerprint // from before the last load
 	reported string
 }
 
@@ -55,7 +55,8 @@ func (r *reloader) watch(ctx context.Context, signals <-chan os.Signal) {
 			current := r.fingerprint()
 			pause = max(r.every, 50*time.Since(began)) // a huge folder takes 2% of a core at most
 			// A folder that is still being written gets one more pause.
-			if current != r.loaded && current == previous {
+			// The files do not wait for it, or an author who kept writing could hold off a new policy.
+			if current != r.loaded && current == previous || current.files != r.loaded.files && current.files == previous.files {
 				r.reload(ctx)
 			}
 			previous = current
@@ -63,8 +64,10 @@ func (r *reloader) watch(ctx context.Context, signals <-chan os.Signal) {
 	}
 }
 
+type fingerprint struct{ files, all uint64 }
+
 // fingerprint changes when a file of a tool does. What cannot be read counts as absent.
-func (r *reloader) fingerprint() uint64 {
+func (r *reloader) fingerprint() fingerprint {
 	sum := fnv.New64a()
 	add := func(path string) {
 		if info, err := os.Stat(path); err == nil && !info.IsDir() {
@@ -74,6 +77,7 @@ func (r *reloader) fingerprint() uint64 {
 	for _, file := range r.files {
 		add(file)
 	}
+	files := sum.Sum64()
 	folders, _ := manifests.Find(r.dir)
 	for _, folder := range folders {
 		// A release that is swapped in by a link may keep its sizes and times.
@@ -86,5 +90,5 @@ func (r *reloader) fingerprint() uint64 {
 			return nil
 		})
 	}
-	return sum.Sum64()
+	return fingerprint{files, sum.Sum64()}
 }

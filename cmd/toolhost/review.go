@@ -31,7 +31,7 @@ With --base, compare the lock with an earlier version of itself.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
 	}
-	o.add(cmd)
+	o.register(cmd.Flags())
 	cmd.Flags().StringVar(&o.format, "format", "text", "text, markdown or json")
 	cmd.Flags().BoolVar(&o.asJSON, "json", false, "the same as --format json")
 	cmd.Flags().StringVar(&o.base, "base", "", "show what the lock approves that it did not at `GITREF`")

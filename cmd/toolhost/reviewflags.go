@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/toolhost/toolhost/internal/lockfile"
 	"github.com/toolhost/toolhost/internal/placement"
@@ -33,13 +34,13 @@ func (f *fileName) Set(name string) error {
 	return nil
 }
 
-func (f *ruleFlags) addLock(cmd *cobra.Command) {
-	cmd.Flags().Var(&f.lock, "lock", "the lock `FILE` (default DIR's tools.lock)")
+func (f *ruleFlags) registerLock(flags *pflag.FlagSet) {
+	flags.Var(&f.lock, "lock", "the lock `FILE` (default DIR's tools.lock)")
 }
 
-func (f *ruleFlags) add(cmd *cobra.Command) {
-	f.addLock(cmd)
-	cmd.Flags().Var(&f.policy, "policy", "the operator's policy `FILE`")
+func (f *ruleFlags) register(flags *pflag.FlagSet) {
+	f.registerLock(flags)
+	flags.Var(&f.policy, "policy", "the operator's policy `FILE`")
 }
 
 func (f *ruleFlags) lockPath(dir string) string {
@@ -48,6 +49,9 @@ func (f *ruleFlags) lockPath(dir string) string {
 	}
 	return lockfile.Locate(dir)
 }
+
+// paths returns the files whose change calls for a reload.
+func (f *ruleFlags) paths(dir string) []string { return []string{f.lockPath(dir), string(f.policy)} }
 
 // readRules reads the policy and the lock. Only a lock that nobody named may be missing.
 func (f *ruleFlags) readRules(dir string) (rules placement.Rules, err error) {

@@ -39,7 +39,7 @@ it under "revoked" in the operator's policy.`,
 			return err
 		},
 	}
-	files.addLock(cmd)
+	files.registerLock(cmd.Flags())
 	cmd.Flags().StringSliceVar(&names, "tool", nil, "the tools with these `NAMES`")
 	cmd.Flags().BoolVar(&onlyException, "exception", false, "withdraw only the exception, which moves the tool back up")
 	return cmd

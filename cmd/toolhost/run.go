@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/spf13/cobra"
 
+	"github.com/toolhost/toolhost/internal/policy"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/worker"
 	"github.com/toolhost/toolhost/worker/client"
@@ -46,7 +48,11 @@ func (r *runCommand) run(cmd *cobra.Command, dir string, input []string) (none c
 	if err != nil {
 		return none, usageError(err)
 	}
-	req, err := r.call.request(cmd, m.Name, input, int64(r.host.maxInput))
+	operator, err := policy.Read(string(r.host.rules.policy))
+	if err != nil {
+		return none, usageError(err)
+	}
+	req, err := r.call.request(cmd, m.Name, input, cmp.Or(operator.Ceilings.Input, int64(r.host.maxInput)))
 	if err != nil {
 		return none, err
 	}

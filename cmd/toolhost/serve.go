@@ -33,8 +33,9 @@ func newServeCommand(g *globals) *cobra.Command {
 		Use:   "serve DIR",
 		Short: "Serve built tools as a worker on a NATS server",
 		Long: `Serve the tools in DIR as a worker on an existing NATS server. It builds nothing.
-It reloads on SIGHUP and when DIR changes. On SIGTERM it answers the calls that
-it has, then exits.`,
+A tool that tools.lock does not approve runs in a stronger tier, without its
+grants. It reloads on SIGHUP, and when DIR, the lock or the policy changes. On
+SIGTERM it answers the calls that it has, then exits.`,
 		Example: "  toolhost serve tools --nats nats://nats.example.com:4222 --creds worker.creds",
 		Args:    cobra.ExactArgs(1),
 		RunE:    func(cmd *cobra.Command, args []string) error { return s.run(cmd, args[0]) },
@@ -59,6 +60,9 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	if _, err := manifests.Find(dir); err != nil {
 		return usageError(err)
 	}
+	if _, err := s.host.rules.readRules(dir); err != nil {
+		return err
+	}
 	if s.verbose {
 		s.host.config.Observe = logCalls(logger)
 	}
@@ -73,7 +77,10 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	}
 	defer conn.Close()
 
-	tools := &reloader{dir: dir, every: time.Second, stderr: cmd.ErrOrStderr(), load: func(ctx context.Context) error { return h.Load(ctx, dir) }}
+	tools := &reloader{
+		dir: dir, files: s.host.rules.paths(dir), every: time.Second, stderr: cmd.ErrOrStderr(),
+		load: func(ctx context.Context) error { return h.Load(ctx, dir) },
+	}
 	if tools.reload(ctx); ctx.Err() != nil {
 		return closedError(conn)
 	}

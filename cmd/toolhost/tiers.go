@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/toolhost/toolhost/internal/policy"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/tiers/wasm"
 )
@@ -14,6 +15,7 @@ import (
 // tierFlags choose and set up the tiers of a command that runs tools.
 type tierFlags struct {
 	engine string
+	policy *policy.Policy // the operator's, which is never nil in open
 }
 
 func (f *tierFlags) register(flags *pflag.FlagSet) {

@@ -128,6 +128,12 @@ type Tool struct {
 	// Tier is the weakest tier that the tool may run in, and Reasons is why.
 	Tier    manifests.Tier `json:"tier"`
 	Reasons []string       `json:"reasons"`
+	// Review is "approved", "trusted", "unreviewed", "expired" or "revoked". ReviewDetail says by whom, or why.
+	Review       string `json:"review"`
+	ReviewDetail string `json:"review_detail"`
+	// Notes says what the tool asks for and does not get, and Refusal, if not empty, why every call of it fails.
+	Notes   []string `json:"notes,omitempty"`
+	Refusal string   `json:"refusal,omitempty"`
 	// TimeoutMillis is how long one call may run.
 	TimeoutMillis int64 `json:"timeout_ms"`
 }
