@@ -59,8 +59,8 @@ func module(text string, body code, extra ...string) *manifests.Tool {
 	}
 	m.AddGlobal(wasmfile.I32)
 	m.AddGlobal(wasmfile.I64)
-	m.AddExport("memory", wasmfile.MemoryKind, 0)
-	m.AddExport("_start", wasmfile.FuncKind, m.AddFunc(wasmfile.FuncType{}, body))
+	m.AddExport("memory", wasmfile.KindMemory, 0)
+	m.AddExport("_start", wasmfile.KindFunc, m.AddFunc(wasmfile.FuncType{}, body))
 
 	tool := newTool()
 	tool.Run.Wasm, tool.Module = "verify.wasm", m.Encode()
@@ -80,7 +80,7 @@ func signature(params ...byte) []byte {
 }
 
 func wasiImport(name string, typeIndex byte) []byte {
-	return slices.Concat(sized([]byte(wasi)), sized([]byte(name)), []byte{byte(wasmfile.FuncKind), typeIndex})
+	return slices.Concat(sized([]byte(wasi)), sized([]byte(name)), []byte{byte(wasmfile.KindFunc), typeIndex})
 }
 
 func i32(v int) code   { return code{}.Const(wasmfile.I32, int64(v)) }
