@@ -10,7 +10,7 @@ import (
 // Only the module's root can embed go.mod, so this cannot live under internal.
 //
 //go:embed go.mod go.sum cmd/*/*.go imports/*.go internal/*/*.go manifests/*.go
-//go:embed tiers
+//go:embed tiers/*.go tiers/*/*.go tiers/*/*/*.go tiers/*/*/*/*.go
 var source embed.FS
 
 // AgentSource returns the files from which cmd/toolhost-guest is built. They are

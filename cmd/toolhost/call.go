@@ -112,7 +112,8 @@ func (c *callCommand) run(cmd *cobra.Command, name string, input []string) (resu
 		return result, err
 	}
 	defer workers.conn.Close()
-	req, err := c.call.request(cmd, name, input, workers.conn.MaxPayload())
+	req, err := c.call.request(cmd, name, input, workers.conn.MaxPayload(),
+		fileCeiling{workers.conn.MaxPayload(), "send smaller ones, or raise the NATS server's max_payload"})
 	if err != nil {
 		return result, err
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -27,23 +28,28 @@ type callFlags struct {
 	minTier tierFlag
 	timeout time.Duration
 	json    bool
+	files   fileFlags
 }
 
 func (f *callFlags) register(flags *pflag.FlagSet) {
 	flags.Var(&f.minTier, "min-tier", "run the tool in `TIER` or a stronger one: wasm, gvisor or microvm")
 	flags.DurationVar(&f.timeout, "timeout", 0, "give up after `TIME` (default the tool's own limit)")
 	flags.BoolVar(&f.json, "json", false, `print {"result" or "error", "tier", "fuel"}`)
+	f.files.register(flags)
 }
 
 // request builds the call from the arguments that follow the tool. An input
 // well past ceiling is refused here, without reading it to its end.
-func (f *callFlags) request(cmd *cobra.Command, tool string, args []string, ceiling int64) (req client.Request, err error) {
+func (f *callFlags) request(cmd *cobra.Command, tool string, args []string, ceiling int64, files fileCeiling) (req client.Request, err error) {
 	req = client.Request{Tool: tool, MinTier: manifests.Tier(f.minTier)}
 	if f.timeout < 0 {
 		return req, usageError(fmt.Errorf("--timeout %v leaves no time", f.timeout))
 	}
 	if len(args) > 0 {
 		req.Input, err = readInput(cmd, args[0], ceiling)
+	}
+	if err == nil {
+		req.Input, err = f.files.attach(cmd, req.Input, files)
 	}
 	return req, err
 }
@@ -53,13 +59,25 @@ func readInput(cmd *cobra.Command, arg string, ceiling int64) ([]byte, error) {
 	if !isFile && arg != "-" {
 		return []byte(arg), nil
 	}
-	// Opening or reading a pipe can block for ever, and must not outlast an interrupt.
+	limit := 2*min(ceiling, 1<<60) + 2 // UTF-16 takes up to twice the bytes, and its mark
+	data, err := readInterruptibly(cmd, name, limit+1)
+	if err != nil {
+		return nil, err
+	}
+	if int64(len(data)) > limit {
+		return nil, tiers.Errorf(tiers.TooLarge, "the input is larger than the ceiling of %s; send less", units.Size(ceiling))
+	}
+	data, err = yamlfile.Decode(name, data)
+	return data, usageError(err)
+}
+
+// readInterruptibly reads a file, or - for stdin. A pipe can block for ever, and must not outlast an interrupt.
+func readInterruptibly(cmd *cobra.Command, name string, limit int64) ([]byte, error) {
 	var data []byte
 	read := make(chan error, 1)
-	limit := 2*min(ceiling, 1<<60) + 2 // UTF-16 takes up to twice the bytes, and its mark
 	go func() {
 		var err error
-		data, err = readAtMost(cmd.InOrStdin(), name, limit+1)
+		data, err = readAtMost(cmd.InOrStdin(), name, limit)
 		read <- err
 	}()
 	select {
@@ -69,12 +87,8 @@ func readInput(cmd *cobra.Command, arg string, ceiling int64) ([]byte, error) {
 		if err != nil {
 			return nil, usageError(fmt.Errorf("cannot read the input: %w", err))
 		}
+		return data, nil
 	}
-	if int64(len(data)) > limit {
-		return nil, tiers.Errorf(tiers.TooLarge, "the input is larger than the ceiling of %s; send less", units.Size(ceiling))
-	}
-	data, err := yamlfile.Decode(name, data)
-	return data, usageError(err)
 }
 
 func readAtMost(stdin io.Reader, name string, limit int64) ([]byte, error) {
@@ -105,9 +119,13 @@ func (f *callFlags) print(cmd *cobra.Command, result client.Result, err error) e
 	if err != nil && (!failed || !f.json) {
 		return err
 	}
+	var unsaved error
+	if !failed {
+		result.Output, unsaved = f.files.save(result.Output)
+	}
 	if !f.json {
 		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s\n", bytes.TrimSuffix(result.Output, []byte("\n")))
-		return err
+		return errors.Join(err, unsaved)
 	}
 	err = printJSON(cmd, struct {
 		Result json.RawMessage `json:"result,omitempty"`
@@ -118,7 +136,7 @@ func (f *callFlags) print(cmd *cobra.Command, result client.Result, err error) e
 	if err == nil && failed {
 		return errReported
 	}
-	return err
+	return errors.Join(err, unsaved)
 }
 
 func printJSON(cmd *cobra.Command, value any) error {

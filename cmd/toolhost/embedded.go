@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -35,6 +36,20 @@ func startEmbedded(options *server.Options, logger *slog.Logger) (*embedded, err
 		return nil, err
 	}
 	return &embedded{s, conn}, nil
+}
+
+// allowLargeReplies lifts the 64 MiB past which nats.go drops a reply. The limit
+// is on a subscription that it keeps to itself, and shows only on a reply.
+func (e *embedded) allowLargeReplies(ctx context.Context) error {
+	echo, err := e.conn.Subscribe(e.conn.NewInbox(), func(msg *nats.Msg) { _ = msg.Respond(nil) })
+	if err != nil {
+		return err
+	}
+	reply, err := e.conn.RequestWithContext(ctx, echo.Subject, nil)
+	if err != nil {
+		return err
+	}
+	return errors.Join(reply.Sub.SetPendingLimits(-1, -1), echo.Unsubscribe())
 }
 
 func (e *embedded) stop() {

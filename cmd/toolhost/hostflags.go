@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/toolhost/toolhost/host"
+	"github.com/toolhost/toolhost/internal/jsonfile"
 	"github.com/toolhost/toolhost/internal/policy"
 	"github.com/toolhost/toolhost/tiers"
 )
@@ -18,8 +19,8 @@ type hostFlags struct {
 	rules  ruleFlags
 	config host.Config
 
-	maxInput, maxOutput, maxLog, queueBytes sizeFlag
-	queue                                   int
+	maxInput, maxOutput, maxFiles, maxLog, queueBytes sizeFlag
+	queue                                             int
 }
 
 func (f *hostFlags) register(flags *pflag.FlagSet) {
@@ -28,6 +29,8 @@ func (f *hostFlags) register(flags *pflag.FlagSet) {
 	f.maxInput, f.maxOutput, f.maxLog = host.DefaultMaxSize, host.DefaultMaxSize, tiers.DefaultLogLimit
 	flags.Var(&f.maxInput, "max-input", "refuse an input larger than `SIZE`")
 	flags.Var(&f.maxOutput, "max-output", "stop a tool that writes more than `SIZE`, whatever its manifest says")
+	f.maxFiles = jsonfile.DefaultCeiling
+	flags.Var(&f.maxFiles, "max-files", "refuse a call whose files, in or out, come to more than `SIZE`")
 	flags.Var(&f.maxLog, "max-log", "keep `SIZE` of each call's log")
 	flags.IntVar(&f.config.MaxDepth, "max-depth", 256, "refuse JSON nested more than `N` deep")
 }
@@ -54,6 +57,7 @@ func (f *hostFlags) open(g *globals, logger *slog.Logger) (h *host.Host, closeAl
 	f.tiers.policy = operator
 	config.Logger, config.Policy, config.Lock = logger, string(f.rules.policy), string(f.rules.lock)
 	config.MaxInput, config.MaxOutput, config.MaxLog = int(f.maxInput), int(f.maxOutput), int(f.maxLog)
+	config.MaxFiles = int64(f.maxFiles)
 	config.Capacity.Queued, config.Capacity.QueuedBytes = f.queue, int64(f.queueBytes)
 	if f.queue == 0 {
 		config.Capacity.Queued = -1

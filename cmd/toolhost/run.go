@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"math"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/spf13/cobra"
@@ -52,7 +54,8 @@ func (r *runCommand) run(cmd *cobra.Command, dir string, input []string) (none c
 	if err != nil {
 		return none, usageError(err)
 	}
-	req, err := r.call.request(cmd, m.Name, input, cmp.Or(operator.Ceilings.Input, int64(r.host.maxInput)))
+	req, err := r.call.request(cmd, m.Name, input, cmp.Or(operator.Ceilings.Input, int64(r.host.maxInput)),
+		fileCeiling{cmp.Or(operator.Ceilings.Files, int64(r.host.maxFiles)), "send smaller ones, or raise --max-files or the policy's ceilings.files"})
 	if err != nil {
 		return none, err
 	}
@@ -73,11 +76,17 @@ func (r *runCommand) run(cmd *cobra.Command, dir string, input []string) (none c
 		return none, usageError(err)
 	}
 
-	nats, err := startEmbedded(&server.Options{DontListen: true}, logger)
+	// Nobody else can reach this server, so it carries all that NATS can, and the host's ceilings do the refusing.
+	nats, err := startEmbedded(&server.Options{
+		DontListen: true, MaxPayload: math.MaxInt32, MaxPending: 2 * math.MaxInt32, WriteDeadline: time.Hour,
+	}, logger)
 	if err != nil {
 		return none, err
 	}
 	defer nats.stop()
+	if err := nats.allowLargeReplies(ctx); err != nil {
+		return none, err
+	}
 	w, err := worker.Start(nats.conn, h, worker.Config{NoHandover: true, Logger: logger})
 	if err != nil {
 		return none, err
