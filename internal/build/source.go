@@ -17,7 +17,7 @@ const sdkPath = "github.com/toolhost/toolhost/wasm-sdk/tool"
 
 // recipe is the code that decides a module's bytes. A change to it makes every module stale.
 //
-//go:embed build.go toolchain.go analyse.go seeds.go derive/fields.go derive/schema.go derive/tags.go derive/object.go
+//go:embed *.go derive/*.go
 var recipe embed.FS
 
 // A source is everything that one build reads.

@@ -102,10 +102,11 @@ func (g generator) keywords(depth int) string {
 	used := map[string]bool{}
 	for range 1 + g.IntN(3) {
 		keyword := g.pick("type", "enum", "properties", "additionalProperties", "required", "items", "minimum", "maximum",
-			"minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties", "pattern")
+			"minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties", "pattern", "anyOf")
 		if g.IntN(4) == 0 {
 			keyword = g.pick("anyOf", "oneOf", "allOf", "not", "if", "then", "else", "const", "contains", "prefixItems", "uniqueItems", "$ref",
-				"propertyNames", "patternProperties", "unevaluatedItems", "unevaluatedProperties", "dependentSchemas", "exclusiveMinimum")
+				"propertyNames", "patternProperties", "unevaluatedItems", "unevaluatedProperties", "dependentSchemas",
+				"exclusiveMinimum", "exclusiveMaximum")
 		}
 		if used[keyword] {
 			continue
@@ -123,7 +124,7 @@ func (g generator) keywords(depth int) string {
 			value = `{"a":` + sub() + `,"b":` + sub() + `}`
 		case "required":
 			value = g.pick(`["a"]`, `["b","c"]`)
-		case "minimum", "maximum", "exclusiveMinimum":
+		case "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum":
 			value = g.number()
 		case "minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties":
 			value = g.pick("0", "1", "2")

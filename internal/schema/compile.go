@@ -109,6 +109,7 @@ func newValidator(document any) (*validator, error) {
 	for _, s := range roots {
 		v.install(s)
 	}
+	ruleMaker{}.rule(v.root)
 	return v, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"math/big"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/santhosh-tekuri/jsonschema/v6/kind"
@@ -45,6 +46,8 @@ type frame struct {
 type gate struct {
 	*validator
 	inner *jsonschema.Schema
+	// rule is inner's, if the scanner can reach it.
+	rule *rule
 	// parent is set if inner applies to many elements of its parent's value, and all must fit.
 	parent *gate
 	// unique replaces the library's uniqueItems, whose hash an input can make collide.
@@ -86,6 +89,11 @@ func (g *gate) Validate(ctx *jsonschema.ValidatorContext, value any) {
 	if inParent && g.stack[depth-1].failures > maxFailures {
 		g.meter.charge(visitCost / 2)
 		return // the parent has failed already
+	}
+	// The library makes a fraction of every number, which is most of the work in a long list of them.
+	if n, ok := value.(json.Number); ok && g.rule != nil && len(n) < 32 && g.rule.takesNumber([]byte(n), !strings.ContainsAny(string(n), ".eE")) {
+		g.meter.charge(visitCost / 2)
+		return
 	}
 	g.meter.charge(g.costOf(value) + 10*cost(depth))
 

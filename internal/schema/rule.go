@@ -5,6 +5,7 @@ import (
 	"math/big"
 	"reflect"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -15,6 +16,8 @@ import (
 // takes everything, and the zero rule nothing.
 type rule struct {
 	types typeSet
+	// anyOf, if set, is all there is to the rule.
+	anyOf []*rule
 
 	properties    map[string]property
 	others        *rule
@@ -76,6 +79,20 @@ func spanOf(low, high *int) span {
 	return s
 }
 
+// choose returns the rule to try on a value that starts with the byte c.
+func (r *rule) choose(c byte) *rule {
+	kind := integerType
+	if i := strings.IndexByte(`ntf"[{`, c); i >= 0 {
+		kind = [...]typeSet{nullType, booleanType, booleanType, stringType, arrayType, objectType}[i]
+	}
+	for _, alternative := range r.anyOf {
+		if alternative == nil || alternative.types&kind != 0 {
+			return alternative
+		}
+	}
+	return r
+}
+
 func (r *rule) property(key []byte) property {
 	if r == nil {
 		return property{}
@@ -123,9 +140,7 @@ func (r *rule) takesNumber(literal []byte, whole bool) bool {
 	return err == nil && r.above < f && f < r.below
 }
 
-// ruleFor translates a metered schema.
-func ruleFor(root *jsonschema.Schema) *rule { return ruleMaker{}.rule(root) }
-
+// A ruleMaker translates metered schemas, each once.
 type ruleMaker map[*jsonschema.Schema]*rule
 
 func (made ruleMaker) rule(metered *jsonschema.Schema) *rule {
@@ -153,11 +168,18 @@ func (made ruleMaker) rule(metered *jsonschema.Schema) *rule {
 				made[metered] = target
 			}
 		}
+	case s.AnyOf != nil && usesOnly(s, "AnyOf"):
+		var alternatives []*rule
+		for _, alternative := range s.AnyOf {
+			alternatives = append(alternatives, made.rule(alternative))
+		}
+		r.anyOf = alternatives
 	case usesOnly(s, "Types", "Enum", "Properties", "AdditionalProperties", "Required", "MinProperties", "MaxProperties",
-		"Items2020", "MinItems", "MaxItems", "MinLength", "MaxLength", "Pattern", "Minimum", "Maximum"):
+		"Items2020", "MinItems", "MaxItems", "MinLength", "MaxLength", "Pattern", "Minimum", "Maximum", "ExclusiveMinimum", "ExclusiveMaximum"):
 		*r = made.translate(s)
 	}
-	return made[metered]
+	g.rule = made[metered]
+	return g.rule
 }
 
 func (made ruleMaker) translate(s *jsonschema.Schema) rule {
@@ -193,6 +215,14 @@ func (made ruleMaker) translate(s *jsonschema.Schema) rule {
 	r.bounded = s.Minimum != nil || s.Maximum != nil
 	if low, high := bound(s.Minimum, &r.above, &r.integers.low), bound(s.Maximum, &r.below, &r.integers.high); !low || !high {
 		r.integers = span{1, 0}
+	}
+	if s.ExclusiveMinimum != nil {
+		rounded, _ := s.ExclusiveMinimum.Float64()
+		r.bounded, r.integers, r.above = true, span{1, 0}, max(r.above, rounded)
+	}
+	if s.ExclusiveMaximum != nil {
+		rounded, _ := s.ExclusiveMaximum.Float64()
+		r.bounded, r.integers, r.below = true, span{1, 0}, min(r.below, rounded)
 	}
 
 	switch others := s.AdditionalProperties.(type) {

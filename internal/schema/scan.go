@@ -56,11 +56,14 @@ func (s *scanner) token(c byte) bool {
 }
 
 func (s *scanner) value(r *rule) {
+	c := s.next()
 	if s.doubt {
 		r = nil
+	} else if r != nil && r.anyOf != nil {
+		r = r.choose(c)
 	}
 	var fits bool
-	switch c := s.next(); {
+	switch {
 	case c == '"':
 		quoted, escaped := s.string()
 		fits = r == nil || s.err == nil && r.takesString(quoted, escaped, &s.budget)

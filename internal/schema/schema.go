@@ -49,7 +49,7 @@ func Compile(raw []byte) (*Schema, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Schema{document: document, rule: ruleFor(v.root), idle: make(chan *validator, runtime.GOMAXPROCS(0))}
+	s := &Schema{document: document, rule: gateOf(v.root).rule, idle: make(chan *validator, runtime.GOMAXPROCS(0))}
 	s.idle <- v
 	return s, nil
 }

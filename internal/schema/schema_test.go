@@ -66,7 +66,7 @@ func TestRepeatedKeyInALargeObject(t *testing.T) {
 
 func TestDepth(t *testing.T) {
 	nested := func(n int) []byte { return []byte(strings.Repeat("[", n) + strings.Repeat("]", n)) }
-	for _, s := range []*Schema{nil, compile(t, `{"anyOf":[{"type":"string"},{"items":{"$ref":"#"}}]}`)} {
+	for _, s := range []*Schema{nil, compile(t, `{"oneOf":[{"type":"string"},{"items":{"$ref":"#"}}]}`)} {
 		if err := s.Check(nested(256), 0); err != nil {
 			t.Errorf("256 levels: %v", err)
 		}
@@ -197,7 +197,7 @@ func TestConcurrentChecks(t *testing.T) {
 func BenchmarkCheck(b *testing.B) {
 	const record = `{"text":"the quick brown fox","top":12}`
 	records := `{"items":` + textSchema + `}`
-	choice := `{"items":{"anyOf":[{"type":"null"},` + textSchema + `]}}`
+	choice := `{"items":{"oneOf":[{"type":"null"},` + textSchema + `]}}`
 	for _, c := range []struct{ name, schema, input string }{
 		{"small", textSchema, `{"text":"` + strings.Repeat("word ", 20) + `"}`},
 		{"small by the library", `{"allOf":[` + textSchema + `]}`, `{"text":"` + strings.Repeat("word ", 20) + `"}`},
@@ -205,7 +205,7 @@ func BenchmarkCheck(b *testing.B) {
 		{"8MiB", records, repeat(record, 8<<20/40)},
 		{"1MiB by the library", choice, repeat(record, 1<<20/40)},
 		{"8MiB by the library", choice, repeat(record, 8<<20/40)},
-		{"8MiB of digits by the library", `{"items":{"type":"integer","exclusiveMinimum":0}}`, repeat("1", 4<<20)},
+		{"8MiB of digits by the library", `{"items":{"type":"integer"},"not":false}`, repeat("1", 4<<20)},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			s, input := compile(b, c.schema), []byte(c.input)

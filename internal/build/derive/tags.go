@@ -56,7 +56,7 @@ var mistaken = map[string]string{
 	"required":   "an input field is required unless it is a pointer or has omitempty or omitzero",
 }
 
-var tagPair = regexp.MustCompile(`^ *([^\x00- :"\x7f]+):("(?:[^"\\]|\\.)*")`)
+var tagPair = regexp.MustCompile(`^ *([^\x00- :",\x7f]+):("(?:[^"\\]|\\.)*")`)
 
 // applyTags is stricter than reflect, which would silently drop a malformed tag and with it a constraint.
 func applyTags(s *object, tag string) error {
@@ -119,10 +119,11 @@ func applyTag(s *object, name, text string) error {
 
 // misspelt lets the tags of other packages pass, unless one is a slip away from a keyword.
 func misspelt(name string) error {
-	for _, k := range keywords {
-		if levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(k.name)) <= min(len(k.name)/7+len(k.name)/9, 2) {
-			return fmt.Errorf("did you mean %q?", k.name)
-		}
+	distance := func(k keyword) int { return levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(k.name)) }
+	closest := slices.MinFunc(keywords, func(a, b keyword) int { return distance(a) - distance(b) })
+	// A short name must match but for its case, as "form" is no slip for "format".
+	if slips := min(max(len(closest.name)-5, 0)/2, 2); distance(closest) <= slips {
+		return fmt.Errorf("did you mean %q?", closest.name)
 	}
 	return nil
 }
