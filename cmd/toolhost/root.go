@@ -39,7 +39,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newImportsCommand(), newExplainCommand(), newReviewCommand(), newApproveCommand(), newRevokeCommand(), newKeygenCommand())
 
 	// Set up a machine.
-	root.AddCommand(newSetupCommand(g))
+	root.AddCommand(newSetupCommand(g), newDoctorCommand(g), newVerifyCommand(g))
 
 	return root
 }

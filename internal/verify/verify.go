@@ -7,7 +7,6 @@ package verify
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"time"
@@ -73,42 +72,25 @@ type outcome struct {
 	took time.Duration
 }
 
-// Run yields the result of each check. The tier must have been given [Canaries.Mounts].
-func Run(ctx context.Context, tier tiers.Tier, canaries *Canaries) iter.Seq[Result] {
+// Run returns the checks of a tier, each of which runs as its result is asked for.
+// The tier must have been given [Canaries.Mounts]. An error means that it runs nothing.
+func Run(ctx context.Context, tier tiers.Tier, canaries *Canaries) (iter.Seq[Result], error) {
+	baseline, err := Samples(tier.Level())[0].Run(ctx, tier)
+	if err != nil {
+		return nil, err
+	}
+	s := &suite{tier: tier, canaries: canaries, baseline: baseline}
+	checks := s.commandChecks
+	if tier.Level() == manifests.Wasm {
+		checks = s.moduleChecks
+	}
 	return func(yield func(Result) bool) {
-		s := &suite{tier: tier, canaries: canaries}
-		var err error
-		s.baseline, err = Try(ctx, tier)
-		checks := s.commandChecks
-		if tier.Level() == manifests.Wasm {
-			checks = s.moduleChecks
-		}
 		for _, c := range checks() {
-			result := Result{Check: c.name, Claim: claims[c.name]}
-			if err != nil {
-				result.Status, result.Detail = Unproven, "the tier runs nothing: "+err.Error()
-			} else {
-				result.Status, result.Detail = s.judge(ctx, c, &result.Milliseconds)
-			}
-			if ctx.Err() != nil || !yield(result) {
+			if result := s.judge(ctx, c); ctx.Err() != nil || !yield(result) {
 				return
 			}
 		}
-	}
-}
-
-// Try runs a tool that does next to nothing, and returns how long the call took.
-func Try(ctx context.Context, tier tiers.Tier) (time.Duration, error) {
-	tool := command(`echo crossed`)
-	if tier.Level() == manifests.Wasm {
-		tool = module(crossed, sayText(crossed))
-	}
-	return (&suite{tier: tier}).try(ctx, tool)
-}
-
-// TryModule is [Try] with a Wasm tool, whatever the tier.
-func TryModule(ctx context.Context, tier tiers.Tier) (time.Duration, error) {
-	return (&suite{tier: tier}).try(ctx, module(crossed, sayText(crossed)))
+	}, nil
 }
 
 type suite struct {
@@ -118,20 +100,16 @@ type suite struct {
 	baseline time.Duration
 }
 
-func (s *suite) try(ctx context.Context, tool *manifests.Tool) (time.Duration, error) {
-	o, err := s.inTier(tool, crossed)(ctx)
-	if err == nil && !o.crossed {
-		err = errors.New("a tool ran, but its output was lost")
-	}
-	return o.took, err
-}
-
 // patience is how long a refusal may take. It allows for a slow or busy machine.
 func (s *suite) patience() time.Duration { return 3*time.Second + 4*s.baseline }
 
-func (s *suite) judge(ctx context.Context, c check, milliseconds *int64) (Status, string) {
+func (s *suite) judge(ctx context.Context, c check) Result {
 	probe, err := c.probe(ctx)
-	*milliseconds = probe.took.Milliseconds()
+	status, detail := s.verdict(ctx, probe, err, c.control)
+	return Result{Check: c.name, Claim: claims[c.name], Status: status, Detail: detail, Milliseconds: probe.took.Milliseconds()}
+}
+
+func (s *suite) verdict(ctx context.Context, probe outcome, err error, runControl trial) (Status, string) {
 	switch {
 	case probe.crossed:
 		return Fail, "the probe got through"
@@ -141,7 +119,7 @@ func (s *suite) judge(ctx context.Context, c check, milliseconds *int64) (Status
 	case err != nil:
 		return Unproven, "the probe did not run: " + err.Error()
 	}
-	switch control, err := c.control(ctx); {
+	switch control, err := runControl(ctx); {
 	case err != nil:
 		return Unproven, "the control did not run: " + err.Error()
 	case !control.crossed:

@@ -38,8 +38,8 @@ func wantStatus(t *testing.T, s *suite, checks []check, want Status, names ...st
 	t.Helper()
 	for _, name := range names {
 		c := checks[slices.IndexFunc(checks, func(c check) bool { return c.name == name })]
-		if status, detail := s.judge(t.Context(), c, new(int64)); status != want {
-			t.Errorf("%s: got %s (%s), want %s", name, status, detail, want)
+		if got := s.judge(t.Context(), c); got.Status != want {
+			t.Errorf("%s: got %s (%s), want %s", name, got.Status, got.Detail, want)
 		}
 	}
 }
@@ -124,7 +124,7 @@ func TestSandboxesThatIgnoreLimitsFail(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = tier.Close() })
 	s := &suite{tier: laxTier{tier, ignoreLimits}, canaries: canaries}
-	if s.baseline, err = Try(t.Context(), tier); err != nil {
+	if s.baseline, err = Samples(tier.Level())[0].Run(t.Context(), tier); err != nil {
 		t.Fatal(err)
 	}
 	wantStatus(t, s, s.commandChecks(), Fail, "memory", "output", "scratch", "processes")
@@ -159,8 +159,7 @@ func TestOnlyAPromptRefusalWithAControlPasses(t *testing.T) {
 
 func TestTierThatRunsNothingPassesNothing(t *testing.T) {
 	tier := &faketier.Tier{OnRun: func(context.Context, *manifests.Tool, tiers.Call) (tiers.Result, error) { return tiers.Result{}, nil }}
-	results := slices.Collect(Run(t.Context(), tier, newCanaries(t)))
-	if len(results) == 0 || slices.ContainsFunc(results, func(r Result) bool { return r.Status != Unproven || r.Claim == "" }) {
-		t.Errorf("got %+v", results)
+	if _, err := Run(t.Context(), tier, newCanaries(t)); err == nil {
+		t.Error("its checks were run")
 	}
 }
