@@ -21,16 +21,17 @@ type output struct {
 
 func count(_ context.Context, in input) (output, error) {
 	out := output{Bytes: len(in.Text)}
-	previous := '\n'
+	inLine, inWord := false, false
 	for _, r := range in.Text {
-		out.Characters++
-		if previous == '\n' {
+		space := unicode.IsSpace(r)
+		if !inLine {
 			out.Lines++
 		}
-		if unicode.IsSpace(previous) && !unicode.IsSpace(r) {
+		if !inWord && !space {
 			out.Words++
 		}
-		previous = r
+		out.Characters++
+		inLine, inWord = r != '\n', !space
 	}
 	return out, nil
 }

@@ -24,6 +24,9 @@ const (
 	invalidInput
 )
 
+// smallInput saves most calls an allocation.
+var smallInput [1024]byte
+
 //go:wasmexport toolhost_call
 func call(inputLength int32) {
 	if registered == nil {
@@ -31,9 +34,12 @@ func call(inputLength int32) {
 		return
 	}
 	reseed()
-	input := make([]byte, inputLength)
-	input = input[:inputRead(unsafe.Pointer(unsafe.SliceData(input)), inputLength)]
-	if err := registered.call(context.Background(), input, output{}); err != nil {
+	input := smallInput[:]
+	if int(inputLength) > len(input) {
+		input = make([]byte, inputLength)
+	}
+	n := inputRead(unsafe.Pointer(unsafe.SliceData(input)), inputLength)
+	if err := registered.call(context.Background(), input[:n:n], output{}); err != nil {
 		kind := toolError
 		if errors.Is(err, ErrInvalidInput) {
 			kind = invalidInput

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"io"
 	"reflect"
+	"unsafe"
 )
 
 // A handler is the author's function with its codecs, and its types erased.
 type handler interface {
 	// call writes the result to w in one piece, or nothing if it fails.
+	// It is called once: the next call starts from the snapshot.
 	call(ctx context.Context, input []byte, w io.Writer) error
 	// warm runs the codecs, and none of the author's code.
 	warm()
@@ -22,6 +24,12 @@ type typed[In, Out any] struct {
 	exactNumbers bool
 	// mayHoldNil means that Out holds a slice or a map.
 	mayHoldNil bool
+
+	flatIn, flatOut flat
+	// These lie together and need no allocation, because each page that a call writes must be restored.
+	in     In
+	out    Out
+	result [512]byte
 }
 
 func newTyped[In, Out any](fn func(context.Context, In) (Out, error)) *typed[In, Out] {
@@ -29,19 +37,28 @@ func newTyped[In, Out any](fn func(context.Context, In) (Out, error)) *typed[In,
 		fn:           fn,
 		exactNumbers: holds(reflect.TypeFor[In](), isInterface),
 		mayHoldNil:   holds(reflect.TypeFor[Out](), isCollection),
+		flatIn:       flatOf(reflect.TypeFor[In]()),
+		flatOut:      flatOf(reflect.TypeFor[Out]()),
 	}
 }
 
-func (t *typed[In, Out]) call(ctx context.Context, input []byte, w io.Writer) error {
-	var in In
-	if err := decode(input, &in, t.exactNumbers); err != nil {
+func (t *typed[In, Out]) call(ctx context.Context, input []byte, w io.Writer) (err error) {
+	if t.flatIn == nil || !t.flatIn.decode(input, unsafe.Pointer(&t.in)) {
+		t.in = *new(In)
+		if err := decode(input, &t.in, t.exactNumbers); err != nil {
+			return err
+		}
+	}
+	if t.out, err = t.fn(ctx, t.in); err != nil {
 		return err
 	}
-	out, err := t.fn(ctx, in)
-	if err != nil {
-		return err
+	if t.flatOut != nil {
+		if text, ok := t.flatOut.encode(t.result[:0], unsafe.Pointer(&t.out)); ok {
+			_, err = w.Write(text)
+			return err
+		}
 	}
-	return encode(w, &out, t.mayHoldNil)
+	return encode(w, &t.out, t.mayHoldNil)
 }
 
 func encode(w io.Writer, pointer any, mayHoldNil bool) error {

@@ -47,16 +47,17 @@ func wordcount() int32 {
 		return 1
 	}
 	out := counts{Bytes: len(in.Text)}
-	previous := '\n'
+	inLine, inWord := false, false
 	for _, r := range in.Text {
-		out.Characters++
-		if previous == '\n' {
+		space := unicode.IsSpace(r)
+		if !inLine {
 			out.Lines++
 		}
-		if unicode.IsSpace(previous) && !unicode.IsSpace(r) {
+		if !inWord && !space {
 			out.Words++
 		}
-		previous = r
+		out.Characters++
+		inLine, inWord = r != '\n', !space
 	}
 	encoded, err := json.Marshal(&out)
 	if err != nil {
