@@ -121,7 +121,7 @@ func (h *Host) callAt(ctx context.Context, site *site, req *Request, result *Res
 	}
 	defer lane.gate.leave()
 
-	input, files, err := h.checkInput(t, req.Input)
+	input, files, err := h.checkInput(ctx, req.Deadline, t, req.Input)
 	if err != nil {
 		return err
 	}
@@ -147,11 +147,16 @@ func (h *Host) callAt(ctx context.Context, site *site, req *Request, result *Res
 	if err != nil {
 		return h.runError(t, err)
 	}
-	result.Output, err = h.checkOutput(t, ran.Output)
+	result.Output, err = h.checkOutput(ctx, req.Deadline, t, ran.Output)
 	if err == nil && t.Files.Out {
 		result.Output, err = h.attachFiles(t, result.Output, ran.Files)
 	}
 	return err
+}
+
+// wasStopped tells a check that ended with its call from one that came to a verdict.
+func wasStopped(err error) bool {
+	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
 }
 
 // codeFor tells a ceiling that a check met from the fault that it found.

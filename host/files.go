@@ -2,10 +2,12 @@ package host
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/toolhost/toolhost/internal/jsonfile"
 	"github.com/toolhost/toolhost/internal/jsonobject"
@@ -37,7 +39,7 @@ func (h *Host) filesTooLarge(whose string) error {
 }
 
 // checkInput returns the input as the tool sees it, with a path in place of each file.
-func (h *Host) checkInput(t *tool, input []byte) ([]byte, []tiers.File, error) {
+func (h *Host) checkInput(ctx context.Context, deadline time.Time, t *tool, input []byte) ([]byte, []tiers.File, error) {
 	checked := input
 	var taken takenFiles
 	if len(t.Files.In) > 0 {
@@ -56,7 +58,9 @@ func (h *Host) checkInput(t *tool, input []byte) ([]byte, []tiers.File, error) {
 		}
 		input, checked = taken.input, taken.outline
 	}
-	if err := t.input.Check(checked, h.config.MaxDepth); err != nil {
+	if err := t.input.CheckUntil(ctx, deadline, checked, h.config.MaxDepth); wasStopped(err) {
+		return nil, nil, notStarted(err, t.Name)
+	} else if err != nil {
 		return nil, nil, invalidInput(t, err)
 	}
 	return input, taken.files, nil

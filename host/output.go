@@ -2,8 +2,10 @@ package host
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
+	"time"
 	"unicode/utf8"
 
 	"github.com/toolhost/toolhost/internal/units"
@@ -11,17 +13,19 @@ import (
 )
 
 // checkOutput returns what a tool wrote as one JSON value that fits its schema.
-func (h *Host) checkOutput(t *tool, output []byte) ([]byte, error) {
+func (h *Host) checkOutput(ctx context.Context, deadline time.Time, t *tool, output []byte) ([]byte, error) {
 	if t.Run.TextOutput {
 		var err error
 		if output, err = wrapText(output); err != nil {
 			return nil, err
 		}
 	}
-	err := t.output.Check(output, h.config.MaxDepth)
+	err := t.output.CheckUntil(ctx, deadline, output, h.config.MaxDepth)
 	switch {
 	case err == nil:
 		return output, nil
+	case wasStopped(err):
+		return nil, err
 	case len(bytes.TrimSpace(output)) == 0:
 		return nil, tiers.Errorf(tiers.InvalidOutput,
 			"tool %q wrote nothing; it must write one JSON value to stdout, or set run.output to text", t.Name)

@@ -1,10 +1,12 @@
 package schema
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // A cost is work, in rough nanoseconds. It is counted and not timed, so that
@@ -14,22 +16,44 @@ type cost int64
 const (
 	visitCost = 500 // to apply one subschema to one value
 	entryCost = 50  // to touch one element of an array or object
+	pollEvery = 1_000_000
 
 	// maxNumberSize bounds the digits of a number that is compared exactly, written out.
 	maxNumberSize = 2_000
 )
 
-// budgetFor grows in step with the input.
-func budgetFor(data []byte) cost { return 200_000_000 + 2_000*cost(len(data)) }
-
-// A meter ends a check that has used its budget, by a panic that validate recovers.
-type meter struct{ left cost }
+// A meter ends a check that has used its budget or its time, by a panic that validate recovers.
+type meter struct {
+	ctx      context.Context
+	deadline time.Time
+	left     cost
+	nextPoll cost
+}
 
 type abort struct{ err error }
+
+// newMeter gives a budget that grows in step with the input.
+func newMeter(ctx context.Context, deadline time.Time, data []byte) meter {
+	budget := 200_000_000 + 2_000*cost(len(data))
+	return meter{ctx: ctx, deadline: deadline, left: budget, nextPoll: budget - pollEvery}
+}
 
 func (m *meter) charge(c cost) {
 	if m.left -= c; m.left < 0 {
 		panic(abort{fmt.Errorf("%w: send less, or simplify the schema", ErrTooCostly)})
+	}
+	if m.left < m.nextPoll {
+		m.nextPoll = m.left - pollEvery
+		m.poll()
+	}
+}
+
+func (m *meter) poll() {
+	if err := m.ctx.Err(); err != nil {
+		panic(abort{err})
+	}
+	if !m.deadline.IsZero() && time.Now().After(m.deadline) {
+		panic(abort{context.DeadlineExceeded})
 	}
 }
 

@@ -61,8 +61,9 @@ type gate struct {
 // omitted stands for a failure whose details there is no room to keep.
 var omitted = &jsonschema.ValidationError{ErrorKind: &kind.Group{}}
 
-func (v *validator) validate(value any, budget cost) (err error) {
+func (v *validator) validate(value any, m meter) (err error) {
 	defer func() {
+		v.meter = meter{} // an idle validator must not keep the context
 		switch cause := recover().(type) {
 		case nil:
 		case abort:
@@ -71,7 +72,7 @@ func (v *validator) validate(value any, budget cost) (err error) {
 			err = fmt.Errorf("cannot be checked against the schema: %v", cause)
 		}
 	}()
-	v.meter.left, v.stack, v.kept = budget, v.stack[:0], 0
+	v.meter, v.stack, v.kept = m, v.stack[:0], 0
 	err = v.root.Validate(value)
 	if failure, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
 		return errors.New(v.explain(failure, value))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"regexp/syntax"
+	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
@@ -29,8 +30,25 @@ func (p *pattern) String() string { return p.source }
 func (p *pattern) cost(length int) cost { return 100 + 2*cost(length+1)*cost(p.instructions) }
 
 func (p *pattern) MatchString(text string) bool {
-	p.meter.charge(p.cost(len(text)))
-	return p.Regexp.MatchString(text)
+	c := p.cost(len(text))
+	if p.meter.charge(c); c < pollEvery {
+		return p.Regexp.MatchString(text)
+	}
+	return p.MatchReader(&pollingReader{text: strings.NewReader(text), meter: p.meter})
+}
+
+// A pollingReader lets the meter stop one long match.
+type pollingReader struct {
+	text  *strings.Reader
+	meter *meter
+	count int
+}
+
+func (r *pollingReader) ReadRune() (rune, int, error) {
+	if r.count++; r.count%256 == 0 {
+		r.meter.poll()
+	}
+	return r.text.ReadRune()
 }
 
 // escapes matches each escape, so as to find ECMAScript's \uXXXX, which Go spells otherwise.

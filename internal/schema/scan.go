@@ -18,12 +18,12 @@ type scanner struct {
 	err      error
 
 	doubt  bool // the rules alone cannot accept the value
-	budget cost // for patterns
+	budget cost // for patterns; small, as a scan cannot be stopped
 }
 
 // scan checks the syntax of data, and reports whether it surely fits r.
 func scan(data []byte, r *rule, maxDepth int) (fits bool, err error) {
-	s := scanner{data: data, maxDepth: maxDepth, budget: budgetFor(data)}
+	s := scanner{data: data, maxDepth: maxDepth, budget: 10*pollEvery + 50*cost(len(data))}
 	s.value(r)
 	if s.next(); s.at < len(data) {
 		s.unexpected("nothing after the value")

@@ -8,8 +8,10 @@ package schema
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"runtime"
+	"time"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
@@ -58,6 +60,12 @@ func Compile(raw []byte) (*Schema, error) {
 // and nests at most maxDepth deep; zero means [DefaultMaxDepth]. An error says
 // where and what to change, in a few hundred bytes of printable text.
 func (s *Schema) Check(data []byte, maxDepth int) error {
+	return s.CheckUntil(context.Background(), time.Time{}, data, maxDepth)
+}
+
+// CheckUntil is Check, but a long check stops, with a context's error, when
+// ctx ends or the deadline passes. A zero deadline means none.
+func (s *Schema) CheckUntil(ctx context.Context, deadline time.Time, data []byte, maxDepth int) error {
 	if maxDepth <= 0 {
 		maxDepth = DefaultMaxDepth
 	}
@@ -69,10 +77,10 @@ func (s *Schema) Check(data []byte, maxDepth int) error {
 	if err != nil || fits {
 		return err
 	}
-	return s.validate(data)
+	return s.validate(data, newMeter(ctx, deadline, data))
 }
 
-func (s *Schema) validate(data []byte) error {
+func (s *Schema) validate(data []byte, m meter) error {
 	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(data))
 	if err != nil {
 		return err
@@ -85,7 +93,7 @@ func (s *Schema) validate(data []byte) error {
 			return err
 		}
 	}
-	err = v.validate(value, budgetFor(data))
+	err = v.validate(value, m)
 	select {
 	case s.idle <- v:
 	default:

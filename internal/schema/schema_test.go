@@ -1,12 +1,14 @@
 package schema
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 )
 
 func compile(t testing.TB, raw string) *Schema {
@@ -136,6 +138,34 @@ func TestCostlyChecksEnd(t *testing.T) {
 	}
 	if err := compile(t, `{"type":"number"}`).Check([]byte(`1e1000000000`), 0); err != nil {
 		t.Errorf("a number that nothing compares: %v", err)
+	}
+}
+
+// endsLater is a context that ends after it has been asked a few times.
+type endsLater struct {
+	context.Context
+	asked int
+}
+
+func (c *endsLater) Err() error {
+	if c.asked++; c.asked > 3 {
+		return context.Canceled
+	}
+	return nil
+}
+
+func TestLongChecksStopWithTheirCall(t *testing.T) {
+	for schema, input := range map[string]string{
+		`{"$ref":"#/$defs/d0","$defs":{` + doubling() + `}}`: `1`,
+		`{"pattern":"[ab]{100}c"}`:                           `"` + strings.Repeat("a", 1<<20) + `"`,
+	} {
+		s := compile(t, schema)
+		if err := s.CheckUntil(&endsLater{Context: t.Context()}, time.Time{}, []byte(input), 0); !errors.Is(err, context.Canceled) {
+			t.Errorf("%.30s: got %v, want Canceled", schema, err)
+		}
+		if err := s.CheckUntil(t.Context(), time.Now(), []byte(input), 0); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("%.30s: got %v, want DeadlineExceeded", schema, err)
+		}
 	}
 }
 

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/tiers"
 )
 
@@ -101,6 +103,17 @@ func TestSeedTakenAtInitialisationStillDiffers(t *testing.T) {
 				t.Errorf("rolled %s twice", a)
 			}
 		})
+	}
+}
+
+func TestSchemaCheckEndsWithTheCall(t *testing.T) {
+	probe := serveTestdata(t, "probe", `input_schema: {allOf: [{items: {$ref: "#"}}, {items: {$ref: "#"}}]}`)
+	input := []byte(strings.Repeat("[", 60) + strings.Repeat("]", 60))
+	if _, err := probe.host.Call(t.Context(), host.Request{Tool: "probe", Input: input, Deadline: time.Now().Add(time.Millisecond)}); !errors.Is(err, tiers.Timeout) {
+		t.Errorf("with a deadline: got %v, want timeout", err)
+	}
+	if _, err := probe.call(string(input)); !errors.Is(err, tiers.TooLarge) {
+		t.Errorf("with none: got %v, want too_large", err)
 	}
 }
 
