@@ -15,8 +15,12 @@ import (
 	"github.com/toolhost/toolhost/tiers"
 )
 
-// retryLoadAfter is how long a tier's failure to load a tool stands, so that calls cannot make it compile without end.
-const retryLoadAfter = 5 * time.Second
+const (
+	// retryLoadAfter is how long a tier's failure to load a tool stands, so that calls cannot make it compile without end.
+	retryLoadAfter = 5 * time.Second
+	// slowLoad is how long a load takes before the log says that it is under way.
+	slowLoad = 2 * time.Second
+)
 
 // errTryStronger means that a tier turned out to be unavailable, and a stronger one is left to try.
 var errTryStronger = errors.New("try a stronger tier")
@@ -222,6 +226,9 @@ func (h *Host) startLoad(s *site) *load {
 			close(l.done)
 		}()
 		defer h.contain(&l.err, s.tool.Name)
+		defer time.AfterFunc(slowLoad, func() {
+			h.config.Logger.Info("still loading; compiled code is cached for next time", "tool", s.tool.Name, "tier", s.lane.level.String())
+		}).Stop()
 		l.runner, l.err = s.lane.tier.Load(s.tool.life, s.tool.Tool)
 	})
 	return l
