@@ -18,7 +18,7 @@ type flatSample struct {
 	Big     int64
 	Yes     bool `json:"yes,omitempty"`
 	Skipped any  `json:"-"`
-	hidden  any  //nolint:unused // encoding/json does not see it either
+	hidden  any 
 }
 
 func TestOnlyPlainStructsAreFlat(t *testing.T) {
