@@ -13,6 +13,7 @@ import (
 	"github.com/toolhost/toolhost/internal/plaintext"
 	"github.com/toolhost/toolhost/internal/policy"
 	"github.com/toolhost/toolhost/internal/review"
+	"github.com/toolhost/toolhost/internal/toolfolder"
 )
 
 // ruleFlags name the two files that decide where tools run.
@@ -76,8 +77,11 @@ func (f *ruleFlags) survey(cmd *cobra.Command, dir string, p *policy.Policy, onl
 		return nil, usageError(err)
 	}
 	path := f.lockPath(dir)
+	if f.lock == "" {
+		s.Root = filepath.Dir(path)
+	}
 	for _, t := range s.Tools {
-		if own := filepath.Join(t.Folder, "tools.lock"); f.lock == "" && own != path && !lockfile.IsAbsent(own) {
+		if own := filepath.Join(t.Folder, toolfolder.LockName); f.lock == "" && own != path && !lockfile.IsAbsent(own) {
 			fmt.Fprintln(cmd.ErrOrStderr(), plaintext.Line(fmt.Sprintf("%s does not count here; %s does", own, path)))
 		}
 	}

@@ -62,6 +62,11 @@ func (l *List) Tier(before, after manifests.Tier) {
 	}
 }
 
+// Renamed adds a change of name. It widens, as a policy's rules for a tool go by its name.
+func (l *List) Renamed(from string) {
+	l.Addf(Widens, "renamed from %s, and so out of any policy's rules for that name", from)
+}
+
 // Pins adds every difference between two pins but their names.
 func (l *List) Pins(before, after *lockfile.Pin) {
 	l.trust(before.Trust, after.Trust)
@@ -97,7 +102,12 @@ func (l *List) Pins(before, after *lockfile.Pin) {
 // NewTool adds all that a tool with no earlier version may do.
 func (l *List) NewTool(pin *lockfile.Pin, tier manifests.Tier) {
 	l.Addf(Widens, "new %s tool in the %s tier, which runs %s (%s)", pin.Trust.Source(), tier, program(pin.Run), Short(pin.Code))
-	l.trust(manifests.Trust{ThirdParty: pin.Trust.ThirdParty}, pin.Trust)
+	if pin.Trust.RunsUntrustedCode {
+		l.Addf(Widens, "runs untrusted code")
+	}
+	if pin.Trust.HighStakes {
+		l.Addf(Neither, "handles high-stakes data")
+	}
 	l.grants(&manifests.Manifest{}, &pin.Manifest)
 	if len(pin.Imports) > 0 {
 		names := make([]string, len(pin.Imports))

@@ -24,7 +24,7 @@ func Entries(before, after *lockfile.Entry) (l List) {
 		before = &lockfile.Entry{}
 	default:
 		if before.Name != after.Name {
-			l.Addf(Widens, "renamed from %s, whose floor in a policy no longer applies", before.Name)
+			l.Renamed(before.Name)
 		}
 		l.Tier(before.ApprovedTier, after.ApprovedTier)
 		if after.ApprovedTier < before.ApprovedTier {

@@ -114,13 +114,13 @@ func (row *Row) judge(t *review.Tool, rules placement.Rules, needs, settled mani
 	switch {
 	case sits < needs.Tier:
 		row.Fit, row.Gap = Below, int(needs.Tier-sits)
-		row.Advice = fmt.Sprintf("%s %s, but it %s and so needs %s", by, sits, needs.Reasons[0].Why, needs.Tier)
+		row.Advice = fmt.Sprintf("%s %s, but its answers call for %s (%s)", by, sits, needs.Tier, needs.Reasons[0].Why)
 	case settled.Tier > needs.Tier:
 		row.Fit, row.Gap = Above, int(settled.Tier-needs.Tier)
 		row.Advice = fmt.Sprintf("its answers call only for %s; it is held in %s (%s)", needs.Tier, settled.Tier, settled.Reasons[0].Why)
 	case row.Tier > needs.Tier:
 		row.Fit, row.Gap = Unreviewed, int(row.Tier-needs.Tier)
-		row.Advice = fmt.Sprintf("once approved it runs in %s, as it %s", needs.Tier, needs.Reasons[0].Why)
+		row.Advice = fmt.Sprintf("once approved it runs in %s (%s)", needs.Tier, needs.Reasons[0].Why)
 	default:
 		row.Fit = Fits
 	}

@@ -3,6 +3,7 @@
 package placement
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -106,13 +107,13 @@ func (r Rules) review(p *Placement, pin *lockfile.Pin, entry *lockfile.Entry, no
 	trust.HighStakes = trust.HighStakes || entry.Trust.HighStakes
 
 	approvers, shortfall := r.Policy.Approvers(entry.ID(), entry.Approvals)
-	if shortfall == "" && r.revokedDigest(&entry.Pin) != "" {
-		shortfall = "is of code that the policy has revoked"
+	if shortfall == nil && r.revokedDigest(&entry.Pin) != "" {
+		shortfall = fmt.Errorf("is of code that the policy has %w", policy.ErrRevoked)
 	}
 	switch {
-	case shortfall != "":
-		p.Detail, trust.ThirdParty = "its approval "+shortfall+", so it counts as third-party", true
-		if strings.Contains(shortfall, "revoked") {
+	case shortfall != nil:
+		p.Detail, trust.ThirdParty = "its approval "+shortfall.Error()+", so it counts as third-party", true
+		if errors.Is(shortfall, policy.ErrRevoked) {
 			p.State = Revoked
 		}
 	case !entry.Equal(pin):
@@ -134,7 +135,7 @@ func (r Rules) applyException(p *Placement, entry *lockfile.Entry, now time.Time
 		return
 	}
 	approvers, shortfall := r.ExceptionApprovers(entry, now)
-	if shortfall != "" {
+	if shortfall != nil {
 		p.Notes = append(p.Notes, fmt.Sprintf("its exception for %s %s", x.Tier, shortfall))
 		return
 	}
@@ -147,14 +148,14 @@ func (r Rules) applyException(p *Placement, entry *lockfile.Entry, now time.Time
 }
 
 // ExceptionApprovers returns the people behind an entry's exception, or else why it does not count.
-func (r Rules) ExceptionApprovers(entry *lockfile.Entry, now time.Time) (names []string, shortfall string) {
+func (r Rules) ExceptionApprovers(entry *lockfile.Entry, now time.Time) (names []string, shortfall error) {
 	switch lowest, why := lockfile.LowestException(&entry.Manifest); {
 	case entry.Exception.Tier < lowest:
-		return nil, "does not count, as " + why
+		return nil, errors.New("does not count, as " + why)
 	case r.Policy.Revoked.Exceptions[entry.Name]:
-		return nil, "is revoked by the policy"
+		return nil, errors.New("is revoked by the policy")
 	case !now.Before(entry.Exception.Expires):
-		return nil, "expired at " + lockfile.Timestamp(entry.Exception.Expires)
+		return nil, errors.New("expired at " + lockfile.Timestamp(entry.Exception.Expires))
 	}
 	return r.Policy.Approvers(entry.ExceptionID(), entry.Exception.Approvals)
 }

@@ -2,6 +2,7 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -87,22 +88,26 @@ func (p *Policy) Allows(tier manifests.Tier) bool {
 	return slices.Contains(p.AllowedTiers, tier)
 }
 
-// Approvers returns the people whose approvals of subject count, or else why they are not enough.
-func (p *Policy) Approvers(subject lockfile.Subject, approvals []lockfile.Approval) (names []string, shortfall string) {
+// ErrRevoked is in the shortfall of an approval that was withdrawn.
+var ErrRevoked = errors.New("revoked")
+
+// Approvers returns the people whose approvals of subject count, or else why
+// they are not enough, in words that can follow "its approval".
+func (p *Policy) Approvers(subject lockfile.Subject, approvals []lockfile.Approval) (names []string, shortfall error) {
 	if len(approvals) == 0 {
-		return nil, "was revoked"
+		return nil, fmt.Errorf("was %w", ErrRevoked)
 	}
 	if p.Revoked.Digests[string(subject)] {
-		return nil, "is revoked by the policy"
+		return nil, fmt.Errorf("is %w by the policy", ErrRevoked)
 	}
 	people := map[string]bool{}
 	for _, a := range approvals {
 		key, good := a.Signer(subject)
 		switch {
 		case a.Key != "" && !good:
-			shortfall = "has a signature that does not verify"
+			shortfall = errors.New("has a signature that does not verify")
 		case good && p.Revoked.Keys[key]:
-			shortfall = "is signed by a revoked key"
+			shortfall = fmt.Errorf("is signed by a %w key", ErrRevoked)
 		case len(p.Reviewers) == 0:
 			people[a.By] = true
 		case good && p.Reviewers[key] != "":
@@ -111,10 +116,10 @@ func (p *Policy) Approvers(subject lockfile.Subject, approvals []lockfile.Approv
 	}
 	needed := max(p.Signatures, 1)
 	if len(people) >= needed {
-		return slices.Sorted(maps.Keys(people)), ""
+		return slices.Sorted(maps.Keys(people)), nil
 	}
-	if shortfall == "" {
-		shortfall = fmt.Sprintf("is signed by %d of the policy's reviewers, and needs %d", len(people), needed)
+	if shortfall == nil {
+		shortfall = fmt.Errorf("is signed by %d of the policy's reviewers, and needs %d", len(people), needed)
 	}
 	return nil, shortfall
 }

@@ -62,7 +62,7 @@ func compareTool(t *Tool, last *lockfile.Entry, rules placement.Rules, now time.
 			f.Changes.Tier(last.ApprovedTier, tier)
 		}
 		if last.Exception != nil {
-			if _, shortfall := rules.ExceptionApprovers(last, now); shortfall != "" {
+			if _, shortfall := rules.ExceptionApprovers(last, now); shortfall != nil {
 				f.Problems = append(f.Problems, fmt.Sprintf("its exception for %s %s; grant another, or run toolhost revoke --exception", last.Exception.Tier, shortfall))
 			}
 		}
@@ -78,7 +78,7 @@ func compareTool(t *Tool, last *lockfile.Entry, rules placement.Rules, now time.
 
 func pinChanges(last *lockfile.Entry, pin *lockfile.Pin, tier manifests.Tier) (l changes.List) {
 	if last.Name != pin.Name {
-		l.Addf(changes.Widens, "renamed from %s, whose floor in a policy no longer applies", last.Name)
+		l.Renamed(last.Name)
 	}
 	l.Tier(last.ApprovedTier, tier)
 	if l.Pins(&last.Pin, pin); len(l) == 0 {

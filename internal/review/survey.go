@@ -18,6 +18,7 @@ import (
 	"github.com/toolhost/toolhost/internal/imageref"
 	"github.com/toolhost/toolhost/internal/lockfile"
 	"github.com/toolhost/toolhost/internal/nearest"
+	"github.com/toolhost/toolhost/internal/plaintext"
 	"github.com/toolhost/toolhost/internal/schema"
 	"github.com/toolhost/toolhost/internal/toolfolder"
 	"github.com/toolhost/toolhost/internal/wasmfile"
@@ -31,6 +32,10 @@ type Survey struct {
 	Tools []*Tool // by name
 	// Whole is false if other tools may share the lock.
 	Whole bool
+	// Root is the folder of all the tools that share the lock, or "" if that is not known.
+	Root string
+
+	reader manifests.Reader
 }
 
 // A Tool is one folder of a survey.
@@ -57,7 +62,7 @@ func Read(dir string, reader manifests.Reader) (*Survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Survey{Dir: dir, Tools: make([]*Tool, len(folders)), Whole: !toolfolder.IsTool(dir)}
+	s := &Survey{Dir: dir, Tools: make([]*Tool, len(folders)), Whole: !toolfolder.IsTool(dir), reader: reader}
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, folder := range folders {
@@ -83,7 +88,9 @@ func readTool(folder string, reader manifests.Reader) *Tool {
 		t.Pin, t.ManifestOK, t.Faults = lockfile.PinOf(tool), true, faults(folder, tool)
 		return t
 	}
-	t.Err, t.Name = err, filepath.Base(folder)
+	if t.Err, t.Name = err, filepath.Base(folder); !manifests.ValidName(t.Name) {
+		t.Name = plaintext.Quote(t.Name)
+	}
 	if m, err := reader.Read(folder); err == nil {
 		t.Manifest, t.ManifestOK = *m, true
 	}
@@ -178,10 +185,32 @@ func findDeparted(lock lockfile.Lock, present func(name string) bool) departed {
 }
 
 func (s *Survey) departed(lock lockfile.Lock) departed {
-	names := s.names()
 	// A broken manifest may be any entry's.
-	unsure := !s.Whole || slices.ContainsFunc(s.Tools, func(t *Tool) bool { return !t.ManifestOK })
-	return findDeparted(lock, func(name string) bool { return unsure || names[name] })
+	names, sure := s.names(), !slices.ContainsFunc(s.Tools, func(t *Tool) bool { return !t.ManifestOK })
+	if !s.Whole {
+		sure = sure && slices.ContainsFunc(s.Tools, func(t *Tool) bool { return lock[t.Name] == nil }) && s.addNeighbours(names)
+	}
+	d := findDeparted(lock, func(name string) bool { return !sure || names[name] })
+	if !s.Whole {
+		clear(d.byName) // only an old name of these tools is their business
+	}
+	return d
+}
+
+// addNeighbours adds the names of the other tools that share the lock, and reports whether it found them all.
+func (s *Survey) addNeighbours(names map[string]bool) bool {
+	if s.Root == "" {
+		return false
+	}
+	folders, err := manifests.Find(s.Root)
+	for _, folder := range folders {
+		m, err := s.reader.Read(folder)
+		if err != nil {
+			return false
+		}
+		names[m.Name] = true
+	}
+	return err == nil
 }
 
 // predecessor returns a tool's last approval: its own or, so that a new name sheds nothing, that of the same code under an old one.
