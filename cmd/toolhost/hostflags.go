@@ -37,6 +37,7 @@ func (f *hostFlags) register(flags *pflag.FlagSet) {
 
 // registerCapacity adds the flags of a host that takes many calls.
 func (f *hostFlags) registerCapacity(flags *pflag.FlagSet) {
+	f.tiers.registerPool(flags)
 	f.queueBytes = 64 << 20
 	flags.IntVar(&f.config.Capacity.Running, "concurrency", 0, "run `N` calls at once in each tier (default 8 for each CPU)")
 	flags.IntVar(&f.queue, "queue", 1024, "let `N` more calls wait in each tier, and answer busy to the rest")

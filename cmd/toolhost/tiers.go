@@ -1,29 +1,52 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"path/filepath"
+	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/toolhost/toolhost/internal/policy"
+	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
+	"github.com/toolhost/toolhost/tiers/gvisor"
 	"github.com/toolhost/toolhost/tiers/wasm"
 )
 
 // tierFlags choose and set up the tiers of a command that runs tools.
 type tierFlags struct {
-	engine string
-	policy *policy.Policy // the operator's, which is never nil in open
+	policy     *policy.Policy // the operator's, which is never nil in open
+	engine     string
+	gvisor     gvisor.Config
+	poolMemory sizeFlag
 }
 
 func (f *tierFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.engine, "engine", "", "run Wasm on `ENGINE`, wasmtime or wazero (default wasmtime, in builds with cgo)")
+	flags.StringVar(&f.gvisor.Address, "containerd", "", "start sandboxes through the containerd at `SOCKET` (default a private one)")
+	flags.StringVar(&f.gvisor.RunDir, "sandbox-dir", gvisor.DefaultRunDir, "keep the files of running sandboxes in `DIR`")
+}
+
+// registerPool adds the flags of a host that keeps sandboxes warm.
+func (f *tierFlags) registerPool(flags *pflag.FlagSet) {
+	pool := &f.gvisor.Pool
+	flags.IntVar(&pool.Min, "pool-min", 1, "keep at least `N` sandboxes ready for each tool that needs one")
+	flags.IntVar(&pool.Max, "pool-max", 8, "let demand raise that to `N`")
+	flags.Var(&f.poolMemory, "pool-memory", "let all sandboxes take `SIZE`, each counted at its limit (default half the memory)")
+	flags.Lookup("pool-memory").DefValue = ""
+	flags.DurationVar(&pool.Startup, "pool-startup", 10*time.Second, "let a warm tool work for `TIME` before it reads its input")
 }
 
 // open returns every tier of this build. It is the one place that names them.
 func (f *tierFlags) open(g *globals, logger *slog.Logger) ([]tiers.Tier, error) {
+	sandboxes := f.gvisor
+	sandboxes.Logger, sandboxes.Pool.Memory = logger, int64(f.poolMemory)
+	if pool := sandboxes.Pool; pool.Min < 0 || pool.Max < pool.Min || pool.Startup < 0 {
+		return nil, usageError(errors.New("--pool-min must be from 0 to --pool-max, and --pool-startup cannot be negative"))
+	}
 	config := wasm.Config{Engine: f.engine, Logger: logger}
 	if state := g.chosenState(); state != "" {
 		config.CacheDir = filepath.Join(state, "wasm")
@@ -32,7 +55,11 @@ func (f *tierFlags) open(g *globals, logger *slog.Logger) ([]tiers.Tier, error) 
 	if err != nil {
 		return nil, usageError(err)
 	}
-	return []tiers.Tier{inProcess}, nil
+	gvisor.Sweep(context.Background(), sandboxes)
+	return []tiers.Tier{inProcess, &lazyTier{
+		level: manifests.GVisor,
+		start: func(ctx context.Context) (tiers.Tier, error) { return gvisor.New(ctx, sandboxes) },
+	}}, nil
 }
 
 func closeTiers(all []tiers.Tier) (err error) {

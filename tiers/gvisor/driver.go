@@ -64,7 +64,7 @@ func newDriver(ctx context.Context, config Config) (_ *driver, err error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("it needs root; as root, run `toolhost setup` and then this command")
 	}
-	d := &driver{log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
+	d := &driver{log: config.Logger}
 	if d.programs, err = install.Dir(config.InstallDir).Programs(); err != nil {
 		return nil, err
 	}
@@ -79,7 +79,8 @@ func newDriver(ctx context.Context, config Config) (_ *driver, err error) {
 		return nil, fmt.Errorf("it could not enforce limits: %w", err)
 	}
 	d.maxCPU = own.MaxCPU()
-	if d.instance, err = newInstance(ctx, cmp.Or(config.RunDir, DefaultRunDir), record{Cgroup: own, Address: config.Address}, d.log); err != nil {
+	sweep(ctx, config)
+	if d.instance, err = newInstance(config.RunDir, record{Cgroup: own, Address: config.Address}); err != nil {
 		return nil, err
 	}
 	if err := d.connect(ctx); err != nil {

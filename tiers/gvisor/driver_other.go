@@ -12,3 +12,5 @@ import (
 func start(context.Context, Config) (*sandbox.Tier, error) {
 	return nil, errors.New("it needs Linux; run `toolhost setup` and a worker on a Linux machine")
 }
+
+func sweep(context.Context, Config) {}

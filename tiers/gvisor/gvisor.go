@@ -3,7 +3,9 @@
 package gvisor
 
 import (
+	"cmp"
 	"context"
+	"log/slog"
 
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/tiers/sandbox"
@@ -27,9 +29,19 @@ type Config struct {
 // If the tier cannot work here, or cannot enforce a limit, the error is
 // [tiers.TierUnavailable] and names the mend.
 func New(ctx context.Context, config Config) (*sandbox.Tier, error) {
-	tier, err := start(ctx, config)
+	tier, err := start(ctx, config.withDefaults())
 	if err != nil {
 		return nil, tiers.Errorf(tiers.TierUnavailable, "the gvisor tier cannot run here: %v", err)
 	}
 	return tier, nil
+}
+
+// Sweep clears what killed processes have left, as [New] does, and starts nothing.
+// It is for a worker that may not need the tier this time. Failures go to the log.
+func Sweep(ctx context.Context, config Config) { sweep(ctx, config.withDefaults()) }
+
+func (c Config) withDefaults() Config {
+	c.RunDir = cmp.Or(c.RunDir, DefaultRunDir)
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	return c
 }

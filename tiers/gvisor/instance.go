@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -60,39 +59,47 @@ func (in *instance) path(names ...string) string {
 // cgroupName is the name of the instance's cgroup, or with "-" and a serial number that of a sandbox's.
 func cgroupName(id string) string { return "toolhost-" + id }
 
-// newInstance makes an instance, and clears those whose processes are gone.
-func newInstance(ctx context.Context, runDir string, r record, log *slog.Logger) (*instance, error) {
+// lockRunDir keeps others from seeing a folder that has been made but not yet locked.
+// It returns the path as the table of mounts spells it.
+func lockRunDir(runDir string) (path string, lock *os.File, err error) {
+	if path, err = filepath.Abs(runDir); err != nil {
+		return "", nil, err
+	}
+	if path, err = filepath.EvalSymlinks(path); err != nil {
+		return "", nil, err
+	}
+	lock, err = lockDir(path, 0)
+	return path, lock, err
+}
+
+// sweep clears the instances whose processes are gone.
+func sweep(ctx context.Context, config Config) {
+	runDir, lock, err := lockRunDir(config.RunDir)
+	if err != nil {
+		return // there are none, or they are not this user's to clear
+	}
+	orphans := claimOrphans(runDir)
+	lock.Close()
+	for _, orphan := range orphans {
+		config.Logger.Info("clearing the sandboxes of a process that was killed", "folder", orphan.dir)
+		if err := orphan.clear(ctx); err != nil {
+			config.Logger.Warn("they could not all be cleared; the next start tries again", "folder", orphan.dir, "error", err)
+		}
+	}
+}
+
+func newInstance(runDir string, r record) (*instance, error) {
 	if err := os.MkdirAll(runDir, 0o700); err != nil {
 		return nil, err
 	}
-	runDir, err := filepath.Abs(runDir)
-	if err == nil {
-		runDir, err = filepath.EvalSymlinks(runDir) // as the table of mounts spells it
-	}
+	runDir, lock, err := lockRunDir(runDir)
 	if err != nil {
 		return nil, err
 	}
+	defer lock.Close()
 	if len(runDir) > maxRunDir {
 		return nil, fmt.Errorf("the path %s is too long to have sockets beneath it; choose one of at most %d bytes", runDir, maxRunDir)
 	}
-	// While this is held, nobody sees a folder that has been made but not yet locked.
-	all, err := lockDir(runDir, 0)
-	if err != nil {
-		return nil, err
-	}
-	orphans := claimOrphans(runDir)
-	in, err := createInstance(runDir, r)
-	all.Close()
-	for _, orphan := range orphans {
-		log.Info("clearing the sandboxes of a process that was killed", "folder", orphan.dir)
-		if err := orphan.clear(ctx); err != nil {
-			log.Warn("they could not all be cleared; the next start tries again", "folder", orphan.dir, "error", err)
-		}
-	}
-	return in, err
-}
-
-func createInstance(runDir string, r record) (_ *instance, err error) {
 	var id [5]byte
 	_, _ = rand.Read(id[:]) // it never fails
 	r.Version = 1
@@ -126,7 +133,10 @@ func claimOrphans(runDir string) (orphans []*instance) {
 		if in.lock, err = lockDir(in.dir, unix.LOCK_NB); err != nil {
 			continue
 		}
-		if text, err := os.ReadFile(in.path(recordFile)); err != nil || json.Unmarshal(text, &in.record) != nil || in.Version != 1 {
+		// A record says what to kill, so one that another user could have written is not believed.
+		var info unix.Stat_t
+		ours := unix.Fstat(int(in.lock.Fd()), &info) == nil && int(info.Uid) == os.Geteuid() && info.Mode&0o077 == 0
+		if text, err := os.ReadFile(in.path(recordFile)); !ours || err != nil || json.Unmarshal(text, &in.record) != nil || in.Version != 1 {
 			in.lock.Close()
 			continue
 		}

@@ -3,33 +3,39 @@ package sandbox
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/gofrs/flock"
 
 	"github.com/toolhost/toolhost/internal/install"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
-	"github.com/toolhost/toolhost/tiers/sandbox/internal/wire"
 )
 
-// compileTimeout bounds the compiling of one module.
-const compileTimeout = 5 * time.Minute
+const (
+	// compileTimeout bounds the compiling of one module.
+	compileTimeout = 5 * time.Minute
+	// modulesDir holds compiled code in an installation, and keptModules is how many folders of it outlast their use.
+	modulesDir  = "modules"
+	keptModules = 64
+)
 
-// withCompiled adds a module's compiled code to its sandboxes, and compiles it
-// first if nobody has. The code was made from hostile bytes in a sandbox, so it is
+// compiled returns the folder of a module's compiled code, locked against pruning, and compiles
+// it first if nobody has. The code was made from hostile bytes in a sandbox, so it is
 // hostile too: the host only stores it, and only sandboxes of that module see it.
-func (t *Tier) withCompiled(ctx context.Context, tool *manifests.Tool, spec Spec) (Spec, error) {
-	setup := newSetup(&tool.Manifest, nil)
-	// The agent's path names its source, and so the engine's version.
-	key, err := json.Marshal([]any{wire.Version, sha256.Sum256(tool.Module), setup.Manifest, spec.Agent, t.driver.Level(), cpuFeatures()})
-	if err != nil {
-		return Spec{}, err
-	}
-	name := fmt.Sprintf("modules/%x", sha256.Sum256(key))
-	cache, err := install.Dir(t.config.InstallDir).Ensure(ctx, name, func(dir string) error {
+func (t *Tier) compiled(ctx context.Context, tool *manifests.Tool, spec Spec) (*flock.Flock, error) {
+	// The agent's path names its source, and so the engine's version and the folder's format.
+	key := sha256.Sum256(fmt.Appendf(nil, "%x %q %s %s", sha256.Sum256(tool.Module), spec.Agent, t.Level(), cpuFeatures()))
+	installation := install.Dir(t.config.InstallDir)
+	dir, err := installation.Ensure(ctx, fmt.Sprintf("%s/%x", modulesDir, key), func(dir string) error {
+		prune(installation.Path(modulesDir), keptModules)
 		files, err := t.compile(ctx, tool, spec)
 		if err != nil {
 			return err
@@ -40,8 +46,37 @@ func (t *Tier) withCompiled(ctx context.Context, tool *manifests.Tool, spec Spec
 		}
 		return writeTree(dir, entries)
 	})
-	spec.Folders = append(spec.Folders, Folder{Source: cache, Target: wire.CacheDir})
-	return spec, err
+	if err != nil {
+		return nil, err
+	}
+	lock := lockOf(dir)
+	if err := errors.Join(os.Chtimes(dir, time.Time{}, time.Now()), lock.RLock()); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return lock, nil
+}
+
+func lockOf(dir string) *flock.Flock { return flock.New(dir, flock.SetFlag(os.O_RDONLY)) }
+
+// prune removes compiled code that no tool is using, beyond the folders that were loaded last.
+func prune(parent string, keep int) {
+	var folders []fs.FileInfo
+	entries, _ := os.ReadDir(parent)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && info.IsDir() && len(info.Name()) == 2*sha256.Size {
+			folders = append(folders, info)
+		}
+	}
+	slices.SortFunc(folders, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	for _, folder := range folders[min(keep, len(folders)):] {
+		dir := filepath.Join(parent, folder.Name())
+		lock := lockOf(dir)
+		// It is renamed first, so that half of it is never taken for the whole.
+		if locked, _ := lock.TryLock(); locked && os.Rename(dir, dir+".old") == nil {
+			_ = os.RemoveAll(dir + ".old")
+		}
+		_ = lock.Close()
+	}
 }
 
 // compile runs a sandbox whose one call leaves the compiled code in /out. It has none of the tool's mounts.

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gofrs/flock"
+
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/tiers/internal/outcome"
@@ -23,6 +25,7 @@ type runner struct {
 	tier     *Tier
 	setup    wire.Setup
 	folder   string
+	code     *flock.Flock // the folder of a module's compiled code
 	template Template
 	line     atomic.Pointer[pool.Line[*session]]
 
@@ -141,6 +144,9 @@ func (r *runner) Close() (err error) {
 	}
 	if r.template != nil {
 		err = r.template.Close()
+	}
+	if r.code != nil {
+		err = errors.Join(err, r.code.Close())
 	}
 	return errors.Join(err, os.RemoveAll(r.folder))
 }

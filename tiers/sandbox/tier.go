@@ -19,6 +19,7 @@ import (
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/tiers/sandbox/internal/pool"
+	"github.com/toolhost/toolhost/tiers/sandbox/internal/wire"
 )
 
 // Config is what an operator can choose, for any driver. The zero value works.
@@ -39,6 +40,7 @@ type Config struct {
 type PoolConfig struct {
 	// Min and Max bound how many sandboxes are kept ready for each tool. The number
 	// grows by one whenever a call has to wait, and shrinks while they go unused.
+	// A tool with a tight budget.latency has at least one, unless Max is zero.
 	Min, Max int
 	// Memory is the most that all sandboxes may take together, each counted at its
 	// limit. Calls come first, and wait when there is no room. Zero means the driver's default.
@@ -78,7 +80,8 @@ func New(driver Driver, workDir string, config Config) (*Tier, error) {
 		workDir:   workDir,
 		compiling: make(chan struct{}, 1),
 		pool: pool.New[*session](pool.Config{
-			Min: p.Min, Max: p.Max, Memory: p.Memory,
+			Max:     p.Max,
+			Memory:  p.Memory,
 			Workers: 2 * cores, // starts and teardowns mostly wait on the kernel
 			Refills: max(2, cores/2),
 			Linger:  cmp.Or(p.Linger, 30*time.Second),
@@ -97,13 +100,21 @@ func (t *Tier) Load(ctx context.Context, tool *manifests.Tool) (tiers.Runner, er
 	dir := install.Dir(t.config.InstallDir)
 	image, err := images.Store{Dir: dir, Logger: t.config.Logger}.ForTool(ctx, tool)
 	if err != nil {
-		return nil, err
+		return nil, unavailable(ctx, tool, err)
 	}
 	agent, err := dir.Agent(ctx, t.config.Logger)
 	if err != nil {
-		return nil, err
+		return nil, unavailable(ctx, tool, err)
 	}
 	return t.load(ctx, tool, image, agent)
+}
+
+// unavailable is the error of a tool that another worker, or this one once it is mended, may be able to run.
+func unavailable(ctx context.Context, tool *manifests.Tool, cause error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return tiers.Errorf(tiers.TierUnavailable, "tool %q cannot have a sandbox: %v", tool.Name, cause)
 }
 
 func (t *Tier) load(ctx context.Context, tool *manifests.Tool, image images.Image, agent string) (_ *runner, err error) {
@@ -121,9 +132,10 @@ func (t *Tier) load(ctx context.Context, tool *manifests.Tool, image images.Imag
 		return nil, err
 	}
 	if tool.Run.Wasm != "" {
-		if spec, err = t.withCompiled(ctx, tool, spec); err != nil {
+		if r.code, err = t.compiled(ctx, tool, spec); err != nil {
 			return nil, err
 		}
+		spec.Folders = append(spec.Folders, Folder{Source: r.code.Path(), Target: wire.CacheDir})
 	}
 	if r.template, err = t.driver.Prepare(ctx, spec); err != nil {
 		return nil, err
@@ -134,7 +146,11 @@ func (t *Tier) load(ctx context.Context, tool *manifests.Tool, image images.Imag
 			"a sandbox for tool %q can take %d MiB, and this worker has %d MiB for all of them; lower limits.memory or limits.scratch, or give the worker more",
 			tool.Name, memory>>20, t.config.Pool.Memory>>20)
 	}
-	line, err := t.pool.Open(ctx, pool.Source[*session]{Memory: memory, Start: r.start, Warm: r.warm})
+	least := t.config.Pool.Min
+	if tool.Budget.NeedsWarmPool(t.Level()) {
+		least = min(max(least, 1), t.config.Pool.Max)
+	}
+	line, err := t.pool.Open(ctx, pool.Source[*session]{Memory: memory, Min: least, Start: r.start, Warm: r.warm})
 	if err != nil {
 		return nil, err
 	}

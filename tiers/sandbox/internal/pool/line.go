@@ -18,6 +18,8 @@ const (
 type Source[S Sandbox] struct {
 	// Memory is what each sandbox counts against the budget. It must fit there.
 	Memory int64
+	// Min is how many to keep ready, whatever the demand.
+	Min int
 	// Start returns a sandbox that can take a call.
 	Start func(context.Context) (S, error)
 	// Warm readies a sandbox that no call is waiting for. False means that the
@@ -68,7 +70,7 @@ func (p *Pool[S]) Open(ctx context.Context, source Source[S]) (*Line[S], error) 
 		return nil, err
 	}
 	p.change(func() {
-		l.target = p.config.Min
+		l.target = source.Min
 		l.place(first, l.target == 0)
 	})
 	return l, nil
@@ -272,15 +274,14 @@ func (l *Line[S]) backOff() {
 
 // watchSize gives up, after each Linger, half of the sandboxes that no call needed in that time.
 func (l *Line[S]) watchSize() {
-	config := l.pool.config
-	if l.shrink != nil || l.ctx.Err() != nil || max(l.target, len(l.ready)) <= config.Min {
+	if l.shrink != nil || l.ctx.Err() != nil || max(l.target, len(l.ready)) <= l.source.Min {
 		return
 	}
 	l.unused = max(l.target, len(l.ready))
-	l.shrink = time.AfterFunc(config.Linger, func() {
+	l.shrink = time.AfterFunc(l.pool.config.Linger, func() {
 		l.pool.change(func() {
 			l.shrink = nil
-			l.target = max(config.Min, l.target-(l.unused+1)/2)
+			l.target = max(l.source.Min, l.target-(l.unused+1)/2)
 			for len(l.ready) > l.target {
 				l.doom(l.pop())
 			}

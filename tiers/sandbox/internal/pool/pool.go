@@ -22,8 +22,8 @@ type Sandbox interface {
 
 // Config bounds a pool.
 type Config struct {
-	// Min and Max bound how many sandboxes each line keeps ready.
-	Min, Max int
+	// Max bounds how many sandboxes each line keeps ready.
+	Max int
 	// Memory is what all sandboxes may take together, in use, ready or on their way in or out.
 	Memory int64
 	// Workers is how many sandboxes are started at once for waiting calls, and how many destroyed.
