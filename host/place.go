@@ -55,17 +55,11 @@ func (h *Host) refusal(r *rules, v *verdict) *tiers.Error {
 
 // unservable refuses a tool that counts on a grant which no part of this host provides.
 func unservable(m *manifests.Manifest) *tiers.Error {
-	var key string
-	switch {
-	case len(m.Grants.Egress) > 0:
-		key = "grants.egress"
-	case len(m.Grants.Mounts) > 0:
-		key = "grants.mounts"
-	default:
+	if len(m.Grants.Egress) == 0 {
 		return nil
 	}
 	err := tiers.Errorf(tiers.TierUnavailable,
-		"tool %q asks for %s, which this host cannot provide; it is not run without it", m.Name, key)
+		"tool %q asks for grants.egress, which this host cannot provide; it is not run without it", m.Name)
 	err.Retryable = false
 	return err
 }
