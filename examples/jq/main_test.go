@@ -40,7 +40,7 @@ func TestErrors(t *testing.T) {
 		invalid bool
 	}{
 		{input{Filter: `.a | | .b`}, `unexpected token "|", at byte 6`, true},
-		{input{Filter: `lenght`}, `function not defined: lenght/0`, true},
+		{input{Filter: `size`}, `function not defined: size/0`, true},
 		{input{Filter: `import "a" as a; .`}, `cannot load module`, true},
 		{input{Filter: `.`, Text: new(`1 {`)}, `value 2 is not JSON`, true},
 		{input{Filter: `.`, Text: new(`1`), Input: json.RawMessage(`1`)}, `not both`, true},

@@ -119,7 +119,9 @@ func applyTag(s *object, name, text string) error {
 
 // misspelt lets the tags of other packages pass, unless one is a slip away from a keyword.
 func misspelt(name string) error {
-	distance := func(k keyword) int { return levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(k.name)) }
+	distance := func(k keyword) int {
+		return levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(k.name))
+	}
 	closest := slices.MinFunc(keywords, func(a, b keyword) int { return distance(a) - distance(b) })
 	// A short name must match but for its case, as "form" is no slip for "format".
 	if slips := min(max(len(closest.name)-5, 0)/2, 2); distance(closest) <= slips {
