@@ -29,7 +29,10 @@ func servedProbe(t *testing.T) string {
 }
 
 // approveForServe does what serve needs before it takes the tools in dir as reviewed.
-func approveForServe(*testing.T, string) {}
+func approveForServe(t *testing.T, dir string) {
+	t.Helper()
+	launch(t, nil, "approve", dir, "--by", "test").exits(0, "", "")
+}
 
 func startServe(t *testing.T, dir string, args ...string) *process {
 	t.Helper()
@@ -107,7 +110,7 @@ func TestServeLimits(t *testing.T) {
 	launch(t, strings.NewReader(strings.Repeat(" ", 65<<10)), "call", "probe", "-", "--nats", url).exits(1, nothing, `too_large: .*64 KiB`)
 	launch(t, nil, "call", "probe", "--version", "2.0.0", "--nats", url).exits(1, nothing, `unknown_tool: .*1\.0\.0`)
 	launch(t, nil, "call", "probe", "--prefix", "other", "--nats", url).exits(1, nothing, `no worker is listening on other\.call\.probe`)
-	launch(t, nil, "list", "--nats", url).exits(0, `probe +1\.0\.0 +wasm +Does as it is told\.\\x1b\[2J\n$`, nothing)
+	launch(t, nil, "list", "--nats", url).exits(0, `probe +1\.0\.0 +wasm +approved +Does as it is told\.\\x1b\[2J\n$`, nothing)
 	launch(t, nil, "list", "--json", "--nats", url).exits(0, `^\{"tools":\[\{"name":"probe",.*"sleep_ms"`, nothing)
 
 	long := send(t, natstest.Connect(t, url), `{"sleep_ms":3600000}`)

@@ -51,11 +51,16 @@ func Locate(dir string) string {
 
 // Read reads a lock file. If there is none, the error matches [fs.ErrNotExist].
 func Read(path string) (Lock, error) {
+	lock, _, err := read(path)
+	return lock, err
+}
+
+func read(path string) (_ Lock, order []string, _ error) {
 	data, err := yamlfile.ReadFile(os.OpenFile, path, MaxSize)
 	if err != nil {
-		return nil, &yamlfile.Error{Path: path, Message: fmt.Sprintf("cannot read the lock: %v", yamlfile.Cause(err)), Err: err}
+		return nil, nil, &yamlfile.Error{Path: path, Message: fmt.Sprintf("cannot read the lock: %v", yamlfile.Cause(err)), Err: err}
 	}
-	return Parse(path, data)
+	return parse(path, data)
 }
 
 // ReadOrEmpty is [Read], except that a file which does not exist approves nothing.
@@ -82,15 +87,17 @@ func Update(ctx context.Context, path string, change func(Lock) error) error {
 		}
 		defer folder.Close()
 	}
-	lock, err := ReadOrEmpty(path)
-	if err != nil {
+	lock, order, err := read(path)
+	if IsAbsent(path) {
+		lock = Lock{}
+	} else if err != nil {
 		return err
 	}
-	before := lock.Encode()
+	before := lock.encode(order)
 	if err := change(lock); err != nil {
 		return err
 	}
-	after := lock.Encode()
+	after := lock.encode(order)
 	if bytes.Equal(before, after) {
 		return nil
 	}

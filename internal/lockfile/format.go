@@ -16,8 +16,9 @@ import (
 )
 
 // Every line of an entry starts with its tool's name. So a diff needs no
-// context, and git's union merge cannot interleave two tools. The letter
-// headings keep most new tools apart even for a merge with no such driver.
+// context, and git's union merge cannot interleave two tools. Git sees a
+// conflict where two changes touch, so comments that never change stand between:
+// one at each end of an entry, and a heading for each letter, for new tools.
 const (
 	formatLine = "toolhost-lock-format 1"
 	endLine    = "end-of-lock"
@@ -28,7 +29,22 @@ const (
 )
 
 // Encode returns the file's text. The same entries always give the same text.
-func (l Lock) Encode() []byte {
+func (l Lock) Encode() []byte { return l.encode(nil) }
+
+// encode keeps the tools in order as they are there. A merge can leave two
+// neighbours swapped, and moving one back would conflict with the next approval of it.
+func (l Lock) encode(order []string) []byte {
+	names, placed := l.Names(), map[string]bool{}
+	order = slices.DeleteFunc(slices.Clone(order), func(name string) bool { return l[name] == nil })
+	for _, name := range order {
+		placed[name] = true
+	}
+	for i, name := range names {
+		if placed[name] {
+			names[i], order = order[0], order[1:]
+		}
+	}
+
 	var out bytes.Buffer
 	out.WriteString(preamble + formatLine + "\n")
 	heading := byte('a')
@@ -37,18 +53,20 @@ func (l Lock) Encode() []byte {
 			fmt.Fprintf(&out, "# %c\n", heading)
 		}
 	}
-	for _, name := range l.Names() {
+	for _, name := range names {
 		headingsUpTo(strings.ToLower(name)[0])
+		fmt.Fprintf(&out, "# ---- %s ----\n", name)
 		for _, fact := range l[name].sealedLines() {
 			fmt.Fprintf(&out, "%s  %-17s  %s\n", name, fact.field, encodeValue(fact.value))
 		}
+		fmt.Fprintf(&out, "# end of %s\n", name)
 	}
 	headingsUpTo('z')
 	out.WriteString(endLine + "\n")
 	return out.Bytes()
 }
 
-// Names returns the tools in the file's order.
+// Names returns the tools, sorted.
 func (l Lock) Names() []string {
 	return slices.SortedFunc(maps.Keys(l), func(a, b string) int {
 		return cmp.Or(strings.Compare(strings.ToLower(a), strings.ToLower(b)), strings.Compare(a, b))
@@ -93,13 +111,19 @@ type block struct {
 
 // Parse reads a lock file. One fault anywhere makes all of it an error.
 func Parse(path string, data []byte) (Lock, error) {
+	lock, _, err := parse(path, data)
+	return lock, err
+}
+
+func parse(path string, data []byte) (_ Lock, order []string, _ error) {
 	text, err := yamlfile.Text(path, data)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	blocks, fault := splitBlocks(string(text))
 	lock := make(Lock, len(blocks))
 	for _, b := range blocks {
+		order = append(order, b.name)
 		if lock[b.name], fault = parseEntry(b); fault != nil {
 			fault.Message = fmt.Sprintf("the entry for %.60q is damaged, edited or half merged: %s; "+
 				"restore the file from version control, or keep one side of the merge and approve the tool again", b.name, plaintext.Line(fault.Message))
@@ -108,9 +132,9 @@ func Parse(path string, data []byte) (Lock, error) {
 	}
 	if fault != nil {
 		fault.Path = path
-		return nil, fault
+		return nil, nil, fault
 	}
-	return lock, nil
+	return lock, order, nil
 }
 
 func splitBlocks(text string) (blocks []*block, fault *yamlfile.Error) {

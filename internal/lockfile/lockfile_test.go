@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -148,6 +150,39 @@ func TestUpdatesAreAtomicAndNoneIsLost(t *testing.T) {
 	lock, err := lockfile.Read(path)
 	if files, _ := os.ReadDir(filepath.Dir(path)); len(lock) != 8 || len(files) != 1 {
 		t.Errorf("%d entries and %d files, %v; want 8 and 1", len(lock), len(files), err)
+	}
+}
+
+// TestApprovalsOfDifferentToolsMerge has two people approve, again and again, from what their last merge left.
+func TestApprovalsOfDifferentToolsMerge(t *testing.T) {
+	r, dir := rand.New(rand.NewPCG(5, 5)), t.TempDir()
+	ours, base, theirs := filepath.Join(dir, "ours"), filepath.Join(dir, "base"), filepath.Join(dir, "theirs")
+	want, merged := lockfile.Lock{}, lockfile.Lock{}.Encode()
+	for round := range 60 {
+		if round%10 == 0 {
+			want, merged = lockfile.Lock{}, lockfile.Lock{}.Encode()
+		}
+		names := []string{"a1", "a2", "a3", "a4", "a5", "b1", "b2", "c1"}
+		r.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+		args := []string{"merge-file", "--stdout", ours, base, theirs}
+		isNew := func(name string) bool { return want[name] == nil }
+		if slices.ContainsFunc(names[:2], isNew) && slices.ContainsFunc(names[2:4], isNew) {
+			args = slices.Insert(args, 1, "--union") // only two new tools need the driver
+		}
+		for path, approved := range map[string]lockfile.Lock{base: nil, ours: randomLock(r, names[:2]...), theirs: randomLock(r, names[2:4]...)} {
+			maps.Copy(want, approved)
+			if err := errors.Join(os.WriteFile(path, merged, 0o644),
+				lockfile.Update(t.Context(), path, func(lock lockfile.Lock) error { maps.Copy(lock, approved); return nil })); err != nil {
+				t.Fatal(err)
+			}
+		}
+		var err error
+		if merged, err = exec.Command("git", args...).Output(); err != nil {
+			t.Fatalf("round %d, %s: %v\n%s", round, names[:4], err, merged)
+		}
+		if got, err := lockfile.Parse("merged", merged); err != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("round %d, %s: %v\n%s", round, names[:4], err, merged)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package policy_test
 import (
 	"fmt"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
@@ -120,4 +121,16 @@ func FuzzParse(f *testing.F) {
 			t.Errorf("got %+v, %v", p, err)
 		}
 	})
+}
+
+func TestTheManualsExample(t *testing.T) {
+	page, err := os.ReadFile("../../docs/review.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, example, _ := strings.Cut(string(page), "```yaml\n")
+	example, _, _ = strings.Cut(example, "```")
+	if _, err := policy.Parse("review.md", []byte(example)); err != nil {
+		t.Error(err)
+	}
 }
