@@ -10,6 +10,9 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/toolhost/toolhost/internal/install"
+	"github.com/toolhost/toolhost/internal/install/installtest"
 )
 
 func TestMain(m *testing.M) {
@@ -20,6 +23,7 @@ func TestMain(m *testing.M) {
 //
 //	$REPO                   the root of this repository, which it must not change
 //	exits N PROGRAM ARG...  like exec, but wants exit status N
+//	needs-sandbox           skips the rest where sandboxes cannot run, or fails with CI=true
 func TestScripts(t *testing.T) {
 	repo, err := filepath.Abs("../..")
 	if err != nil {
@@ -29,10 +33,12 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata/script",
 		RequireExplicitExec: true,
-		Cmds:                withReviewCommands(map[string]func(*testscript.TestScript, bool, []string){"exits": exits}),
+		Cmds:                withReviewCommands(map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "needs-sandbox": needsSandbox}),
 		Setup: func(env *testscript.Env) error {
 			env.Vars = append(env.Vars, shared...)
+			env.Values[testKey{}] = env.T()
 			env.Setenv("REPO", repo)
+			env.Setenv(install.EnvVar, install.Dir("").String())
 			env.Setenv("HOME", filepath.Join(env.WorkDir, ".home"))
 			return nil
 		},
@@ -57,6 +63,13 @@ func sharedCaches(t *testing.T) []string {
 	}
 	return vars
 }
+
+func needsSandbox(ts *testscript.TestScript, _ bool, _ []string) {
+	installtest.Require(ts.Value(testKey{}).(testscript.T))
+}
+
+// testKey is where a script keeps its test.
+type testKey struct{}
 
 func exits(ts *testscript.TestScript, negated bool, args []string) {
 	if negated || len(args) < 2 {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"runtime"
-	"testing"
 
 	"github.com/toolhost/toolhost/internal/install"
 )
@@ -20,8 +19,10 @@ func Check() error {
 }
 
 // Require skips the test where [Check] fails. With CI=true it fails the test instead.
-func Require(t testing.TB) {
-	t.Helper()
+func Require(t interface {
+	Skip(args ...any)
+	Fatal(args ...any)
+}) {
 	if err := Check(); err != nil {
 		if os.Getenv("CI") == "true" {
 			t.Fatal(err)
