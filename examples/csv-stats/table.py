@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 Rows = dict[int, list[str]]  # by the line on which each starts
@@ -96,10 +97,9 @@ def split(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 def fitness(text: str, delimiter: str) -> tuple[int, int]:
     """Score a delimiter by how many of the first rows it splits alike, then by their width."""
-    try:
-        rows = [row for _, row in islice(split(text, delimiter), 50)]
-    except Unreadable:
-        return 0, 0
+    rows: list[list[str]] = []
+    with suppress(Unreadable):
+        rows.extend(row for _, row in islice(split(text, delimiter), 50))
     wide = [row for row in rows if len(row) > 1]
     # A header does not split into numbers: these are the halves of 1,5.
     if not wide or (len(rows[0]) == 1 and all(re.fullmatch(r"[-+\d. ]+", field) for field in wide[0])):

@@ -17,8 +17,8 @@ mkdir /tmp/files
 cd /tmp/files
 # Go by the contents, since the name may say anything.
 if [[ $(od -An -N4 -tx1 "$archive") =~ 50\ 4b\ 0[35]\ 0[46] ]]; then
-  # Status 1 is a warning, such as for an empty archive.
-  unzip -qq -o -P '' "$archive" >&2 || (($? == 1)) || fail "cannot unpack the zip; is it whole, and without a password?"
+  # The other unzip garbles UTF-8 names in many archives.
+  busybox unzip -q -o "$archive" >&2 || fail "cannot unpack the zip; is it whole, and without a password?"
 else
   tar -xf "$archive" --no-same-owner >&2 || fail "cannot unpack the archive; send a whole zip or tar"
 fi
