@@ -40,6 +40,9 @@ type Run struct {
 	Plugin  string
 	// Image is the root filesystem of a Command.
 	Image string
+	// NoPull means that Image may not be fetched from a registry. It is no key of a
+	// manifest: it is set for an unreviewed tool, whose author must not steer the host's requests.
+	NoPull bool
 	// TextOutput means that stdout is not JSON.
 	TextOutput bool
 }

@@ -25,6 +25,8 @@ const (
 
 var platform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 
+var errNoPull = errors.New("a worker fetches no image for an unreviewed tool (approve the tool, or run `toolhost setup` on its folder)")
+
 // A tagRecord pins a tag to what it stood for when it was first pulled.
 type tagRecord struct {
 	Reference string `json:"reference"`
@@ -52,6 +54,9 @@ func (s Store) pull(ctx context.Context, ref imageref.Ref) (Image, error) {
 	if pinned && !s.Update {
 		return s.pullDigest(ctx, reference.Context().Digest(tag.Digest), options)
 	}
+	if s.noPull {
+		return Image{}, errNoPull
+	}
 	manifest, err := remote.Get(reference, options...)
 	if err != nil {
 		return Image{}, err
@@ -67,6 +72,9 @@ func (s Store) pull(ctx context.Context, ref imageref.Ref) (Image, error) {
 // pullDigest relies on the library to check each manifest and blob against its digest.
 func (s Store) pullDigest(ctx context.Context, reference name.Digest, options []remote.Option) (Image, error) {
 	return s.ensure(ctx, "registry", reference.DigestStr(), func(root *tree, _ string) ([]string, error) {
+		if s.noPull {
+			return nil, errNoPull
+		}
 		s.progress("pulling image", "reference", reference.String())
 		source, err := remote.Image(reference, options...)
 		if err != nil {

@@ -41,6 +41,8 @@ type Store struct {
 	MaxSize int64
 	// Update asks the registry again what a tag stands for. Otherwise the first answer holds.
 	Update bool
+
+	noPull bool
 }
 
 // ForTool returns the image that a tool runs in, and fetches or unpacks it if need be.
@@ -56,6 +58,7 @@ func (s Store) ForTool(ctx context.Context, tool *manifests.Tool) (Image, error)
 	if ref.Kind == imageref.Local {
 		return Image{}, errChanged(ref.Name)
 	}
+	s.noPull = tool.Run.NoPull
 	return s.Resolve(ctx, dir, ref)
 }
 

@@ -151,6 +151,23 @@ func TestRegistryTagIsPinnedAndCached(t *testing.T) {
 	wantSample(t, newStore(t), dir, tag+"@"+img.Digest, "first")
 }
 
+func TestUnreviewedToolGetsOnlyWhatWasFetchedForIt(t *testing.T) {
+	r, img := startRegistry(t), sample("hi", platform.Architecture)
+	tag := r.push(t, "hello:1", img)
+	for _, image := range []string{tag, tag + "@" + must(img.Digest()).String()} {
+		s, tool := newStore(t), must(readTool(t, t.TempDir(), image))
+		unreviewed := *tool
+		unreviewed.Run.NoPull = true
+		before := r.requests.Load()
+		_, err := s.ForTool(t.Context(), &unreviewed)
+		if wantError(t, err, "unreviewed"); r.requests.Load() != before {
+			t.Error("the registry was asked")
+		}
+		must(s.ForTool(t.Context(), tool))
+		must(s.ForTool(t.Context(), &unreviewed))
+	}
+}
+
 func TestConcurrentPullsFetchOnce(t *testing.T) {
 	r, s := startRegistry(t), newStore(t)
 	img := sample("hi", platform.Architecture)

@@ -166,6 +166,7 @@ func withholdGrants(p *Placement) {
 		p.Notes = append(p.Notes, "it gets no egress, secrets or mounts until it is approved")
 	}
 	grants.Egress, grants.Mounts = nil, nil
+	p.Manifest.Run.NoPull = p.Manifest.Run.Image != ""
 }
 
 func (r Rules) applyTiers(p *Placement) {
