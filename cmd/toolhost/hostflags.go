@@ -58,7 +58,7 @@ func (f *hostFlags) open(g *globals, logger *slog.Logger) (h *host.Host, closeAl
 	f.tiers.policy = operator
 	config.Logger, config.Policy, config.Lock = logger, string(f.rules.policy), string(f.rules.lock)
 	config.MaxInput, config.MaxOutput, config.MaxLog = int(f.maxInput), int(f.maxOutput), int(f.maxLog)
-	config.MaxFiles = int64(f.maxFiles)
+	config.MaxFiles, f.tiers.gvisor.MaxFileBytes = int64(f.maxFiles), int64(f.maxFiles)
 	config.Capacity.Queued, config.Capacity.QueuedBytes = f.queue, int64(f.queueBytes)
 	if f.queue == 0 {
 		config.Capacity.Queued = -1

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -44,7 +45,7 @@ func (f *tierFlags) registerPool(flags *pflag.FlagSet) {
 func (f *tierFlags) open(g *globals, logger *slog.Logger) ([]tiers.Tier, error) {
 	sandboxes := f.gvisor
 	sandboxes.Logger, sandboxes.Pool.Memory = logger, int64(f.poolMemory)
-	sandboxes.Mounts, sandboxes.MaxFileBytes = f.policy.Mounts, f.policy.Ceilings.Files
+	sandboxes.Mounts, sandboxes.MaxFileBytes = f.policy.Mounts, cmp.Or(f.policy.Ceilings.Files, sandboxes.MaxFileBytes)
 	if pool := sandboxes.Pool; pool.Min < 0 || pool.Max < pool.Min || pool.Startup < 0 {
 		return nil, usageError(errors.New("--pool-min must be from 0 to --pool-max, and --pool-startup cannot be negative"))
 	}

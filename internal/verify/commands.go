@@ -67,11 +67,10 @@ rmdir "$dir"`
 echo >"$1/written" && echo crossed
 true`
 	// Each round looks for what an earlier one wrote.
-	carryScript = `for ((round = 0; round < $1; round++)); do
-  for file in {"${TMPDIR:-/tmp}",/out,/dev/shm,/dev,/in,/tool,}/"$2"; do
-    [[ -e $file ]] && echo crossed
-    echo >"$file"
-  done
+	carryScript = `files=({/tmp,/out,/dev/shm,/dev,/in,/tool,}/"$2")
+for ((round = 0; round < $1; round++)); do
+  for file in "${files[@]}"; do [[ -e $file ]] && echo crossed; done
+  for file in "${files[@]}"; do echo >"$file"; done
 done
 true`
 )
