@@ -29,9 +29,10 @@ const Schema = `{"type":"object","description":"A file: its name, and either tex
 
 const form = `a file is {"name": "data.csv", "text": "..."}, or has "base64" in place of "text"`
 
-// Decode reads a file from a well-formed JSON value.
+// Decode reads a file from a well-formed JSON value, whose bytes it may share.
 func Decode(value []byte) (tiers.File, error) {
-	var name, kind, contents string
+	var name, contents []byte
+	var kind string
 	for m := range jsonobject.Members(value) {
 		into := &contents
 		switch {
@@ -46,30 +47,44 @@ func Decode(value []byte) (tiers.File, error) {
 		default:
 			kind = m.Name
 		}
-		if m.Value[0] != '"' || json.Unmarshal(m.Value, into) != nil {
+		var isString bool
+		if *into, isString = unquote(m.Value); !isString {
 			return tiers.File{}, fmt.Errorf("its %q is not a string", m.Name)
 		}
 	}
-	if name == "" || kind == "" {
+	if len(name) == 0 || kind == "" {
 		return tiers.File{}, errors.New("it needs a name and contents; " + form)
 	}
-	if err := CheckName(name); err != nil {
+	if err := CheckName(string(name)); err != nil {
 		return tiers.File{}, err
 	}
 	if kind == "text" {
-		return tiers.File{Name: name, Data: []byte(contents)}, nil
+		return tiers.File{Name: string(name), Data: contents}, nil
 	}
 	data, err := decodeBase64(contents)
-	return tiers.File{Name: name, Data: data}, err
+	return tiers.File{Name: string(name), Data: data}, err
+}
+
+// unquote copies nothing where there is no escape, as in most base64.
+func unquote(value []byte) ([]byte, bool) {
+	if value[0] != '"' {
+		return nil, false
+	}
+	if !bytes.Contains(value, []byte(`\`)) {
+		return value[1 : len(value)-1], true
+	}
+	var text string
+	err := json.Unmarshal(value, &text)
+	return []byte(text), err == nil
 }
 
 // decodeBase64 takes either alphabet, with or without padding and line breaks.
-func decodeBase64(text string) ([]byte, error) {
+func decodeBase64(text []byte) ([]byte, error) {
 	encoding := base64.RawStdEncoding
-	if strings.Contains(text, "-") || strings.Contains(text, "_") {
+	if bytes.IndexByte(text, '-') >= 0 || bytes.IndexByte(text, '_') >= 0 {
 		encoding = base64.RawURLEncoding
 	}
-	data, err := encoding.DecodeString(strings.TrimRight(text, "=\r\n"))
+	data, err := encoding.AppendDecode(nil, bytes.TrimRight(text, "=\r\n"))
 	if err != nil {
 		return nil, fmt.Errorf(`its "base64" is not base64 (%w); send plain text as "text"`, err)
 	}
@@ -93,6 +108,7 @@ func Append(dst []byte, file tiers.File) []byte {
 	// A control character would take six bytes.
 	binary := bytes.ContainsFunc(file.Data, func(r rune) bool { return r < ' ' && r != '\t' && r != '\n' && r != '\r' })
 	if binary || !utf8.Valid(file.Data) {
+		dst = slices.Grow(dst, base64.StdEncoding.EncodedLen(len(file.Data))+16)
 		return append(base64.StdEncoding.AppendEncode(append(dst, `,"base64":"`...), file.Data), `"}`...)
 	}
 	return append(append(append(dst, `,"text":`...), jsonobject.Quote(string(file.Data))...), '}')

@@ -89,9 +89,7 @@ func (s *suite) commandChecks() []check {
 		{"read-only", s.inTier(withMount(command(writeScript, "/mnt/"+mountName)), crossed), s.onHost(command(writeScript, c.mount()), crossed)},
 		{"carry-over", s.repeated(3, command(carryScript, "1", mark), crossed), s.inTier(command(carryScript, "2", mark), crossed)},
 		s.deadlineCheck(),
-		s.limit("memory",
-			limited(command(`dd if=/dev/zero of=/dev/null bs=256M count=1 iflag=fullblock && echo crossed`), func(l *manifests.Limits) { l.Memory = 512 << 20 }),
-			tiers.MemoryLimit, func(l *manifests.Limits) { l.Memory = 32 << 20 }),
+		s.memoryCheck(),
 		s.limit("output", command(`head -c 128K /dev/zero && echo crossed`),
 			tiers.OutputLimit, func(l *manifests.Limits) { l.Output = 64 << 10 }),
 		s.limit("scratch", command(`head -c 8M /dev/zero >"$(mktemp)" && echo crossed`),
@@ -129,6 +127,14 @@ func (s *suite) resolveCheck() check {
 		return o, err
 	}
 	return c
+}
+
+// memoryCheck asks for eight times its limit, at once. It has no scratch space,
+// which is memory too, and which a sandbox could lend it for a moment.
+func (s *suite) memoryCheck() check {
+	tool := command(`dd if=/dev/zero of=/dev/null bs=256M count=1 iflag=fullblock && echo crossed`)
+	tool.Grants.Filesystem, tool.Files.Out, tool.Limits.Memory = manifests.NoFilesystem, false, 512<<20
+	return s.limit("memory", tool, tiers.MemoryLimit, func(l *manifests.Limits) { l.Memory = 32 << 20 })
 }
 
 // cpuScript spins for two seconds, and adds up the time between those readings
