@@ -9,3 +9,4 @@ run:
   wasm: calculator.wasm
 limits:
   fuel: 10_000_000_000
+  timeout: 30s

@@ -8,3 +8,4 @@ run:
   wasm: diff.wasm
 limits:
   memory: 128MiB
+  timeout: 30s

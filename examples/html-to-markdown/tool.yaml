@@ -9,4 +9,4 @@ run:
 limits:
   memory: 256MiB
   fuel: 30_000_000_000
-  timeout: 30s
+  timeout: 60s

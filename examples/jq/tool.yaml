@@ -10,3 +10,4 @@ run:
 limits:
   memory: 256MiB
   fuel: 20_000_000_000
+  timeout: 30s

@@ -13,7 +13,8 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
+
+	"github.com/toolhost/toolhost/internal/plaintext"
 )
 
 // keptSettings are the user's Go settings that say where things are, and not
@@ -93,12 +94,7 @@ func (t *toolchain) tidy(messages string) string {
 		if file, rest, ok := strings.Cut(line, ".go:"); ok && !strings.ContainsAny(file, " \t") && !filepath.IsAbs(file) {
 			line = filepath.Join(t.name, file) + ".go:" + rest
 		}
-		lines = append(lines, strings.Map(func(r rune) rune {
-			if r != '\t' && !unicode.IsPrint(r) {
-				return unicode.ReplacementChar
-			}
-			return r
-		}, line))
+		lines = append(lines, plaintext.Line(strings.ReplaceAll(line, "\t", "    ")))
 	}
 	return strings.Join(lines, "\n")
 }

@@ -109,7 +109,11 @@ func newValidator(document any) (*validator, error) {
 	for _, s := range roots {
 		v.install(s)
 	}
-	ruleMaker{}.rule(v.root)
+	rules := ruleMaker{}
+	rules.rule(v.root)
+	for _, g := range v.gates {
+		rules.rule(g.outer)
+	}
 	return v, nil
 }
 

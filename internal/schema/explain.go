@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/santhosh-tekuri/jsonschema/v6/kind"
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/text/message"
 
 	"github.com/toolhost/toolhost/internal/nearest"
+	"github.com/toolhost/toolhost/internal/plaintext"
 )
 
 // Bounds on a message, which goes into a model's context.
@@ -242,7 +242,7 @@ func show(value any) string {
 	return clip(string(encoded))
 }
 
-func quote(text string) string { return strconv.Quote(cut(text, maxQuoted)) }
+func quote(text string) string { return plaintext.Quote(cut(text, maxQuoted)) }
 
 func clip(text string) string { return printable(text, maxQuoted) }
 
@@ -254,11 +254,4 @@ func cut(text string, limit int) string {
 }
 
 // printable cuts text, and keeps it from steering a terminal or breaking a header.
-func printable(text string, limit int) string {
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, cut(text, limit))
-}
+func printable(text string, limit int) string { return plaintext.Line(cut(text, limit)) }

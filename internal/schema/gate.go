@@ -45,9 +45,9 @@ type frame struct {
 // a gate is the one place that sees each evaluation both begin and end.
 type gate struct {
 	*validator
+	outer *jsonschema.Schema // what the library sees: only the gate
 	inner *jsonschema.Schema
-	// rule is inner's, if the scanner can reach it.
-	rule *rule
+	rule  *rule
 	// parent is set if inner applies to many elements of its parent's value, and all must fit.
 	parent *gate
 	// unique replaces the library's uniqueItems, whose hash an input can make collide.
@@ -157,7 +157,7 @@ func (v *validator) install(s *jsonschema.Schema) *gate {
 		return gateOf(s)
 	}
 	inner := new(*s)
-	g := &gate{validator: v, inner: inner, unique: s.UniqueItems}
+	g := &gate{validator: v, outer: s, inner: inner, unique: s.UniqueItems}
 	v.gates[s.Location] = g
 	inner.UniqueItems = false
 	inner.Format = nil // a format is an annotation in every draft

@@ -11,6 +11,7 @@ import (
 	"math"
 	oldrand "math/rand"
 	"math/rand/v2"
+	"runtime"
 	"time"
 
 	"github.com/toolhost/toolhost/wasm-sdk/tool"
@@ -81,6 +82,7 @@ func churn(live int) int {
 	for range 8000 {
 		garbage = make([]byte, 16<<10)
 	}
+	runtime.KeepAlive(kept)
 	return len(kept) / 64
 }
 
