@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"strings"
 	"time"
@@ -115,7 +116,8 @@ func (h *handler) forward(to *host.Diverted, deadline time.Time, address string,
 		h.reply.fail(tiers.Errorf(tiers.OutcomeUnknown,
 			"the call was handed to worker %s, which did not answer (%v); it may have run", to.To, err))
 	default:
-		h.reply.msg.Header, h.reply.msg.Data = answer.Header, answer.Data
+		maps.Copy(h.reply.msg.Header, answer.Header)
+		h.reply.msg.Data = answer.Data
 		var failure wire.Failure
 		if answer.Header.Get(wire.ErrorCode) != "" && json.Unmarshal(answer.Data, &failure) == nil && failure.Error != nil {
 			h.reply.failure = failure.Error
