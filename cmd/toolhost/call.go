@@ -52,22 +52,45 @@ func (f *clientFlags) connect() (*fleet, error) {
 		conn.Close()
 		return nil, usageError(err)
 	}
+	if err := checkInbox(conn); err != nil {
+		conn.Close()
+		return nil, err
+	}
 	return &fleet{c, conn, refusals}, nil
+}
+
+// checkInbox fails if replies could not arrive, before a tool runs for nobody.
+func checkInbox(conn *nats.Conn) error {
+	inbox, err := conn.SubscribeSync(conn.NewInbox() + ".*")
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(inbox.Unsubscribe(), conn.Flush()); err != nil {
+		return err
+	}
+	if err := conn.LastError(); errors.Is(err, nats.ErrPermissionViolation) {
+		return tiers.Errorf(tiers.Denied, "%v; check --inbox-prefix and the NATS user's permissions", err)
+	}
+	return nil
 }
 
 // ask makes one request, and ends it if the server refuses it.
 func (f *fleet) ask(ctx context.Context, request func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	done := make(chan error, 1)
-	go func() { done <- request(ctx) }()
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		err = request(ctx)
+	}()
 	select {
-	case err := <-done:
+	case <-done:
 		return err
 	case refusal := <-f.refusals:
 		cancel()
 		<-done
-		return tiers.Errorf(tiers.Denied, "%v; check --caller, --inbox-prefix and the NATS user's permissions", refusal)
+		return tiers.Errorf(tiers.Denied, "%v; check --caller and the NATS user's permissions", refusal)
 	}
 }
 

@@ -109,13 +109,15 @@ func TestMutualTLS(t *testing.T) {
 
 func TestRefusedSubjectIsNoTimeout(t *testing.T) {
 	url := natstest.Start(t, &server.Options{Users: []*server.User{{Username: "ann", Password: "p", Permissions: &server.Permissions{
-		Publish: &server.SubjectPermission{Allow: []string{"tools.call.*.ann"}},
+		Publish:   &server.SubjectPermission{Allow: []string{"tools.call.*.ann"}},
+		Subscribe: &server.SubjectPermission{Allow: []string{"_INBOX_ann.>"}},
 	}}}}).ClientURL()
-	as := func(caller string) *process {
-		return launch(t, nil, "call", "probe", "--nats", url, "--user", "ann", "--password", "p", "--caller", caller)
+	as := func(caller, inbox string) *process {
+		return launch(t, nil, "call", "probe", "--nats", url, "--user", "ann", "--password", "p", "--caller", caller, "--inbox-prefix", inbox)
 	}
-	as("ann").exits(1, nothing, `no worker is listening on tools\.call\.probe\.ann`)
-	as("bob").exits(1, nothing, `denied: .*tools\.call\.probe\.bob`)
+	as("ann", "_INBOX_ann").exits(1, nothing, `no worker is listening on tools\.call\.probe\.ann`)
+	as("ann", "_INBOX").exits(1, nothing, `denied: .*check --inbox-prefix`)
+	as("bob", "_INBOX_ann").exits(1, nothing, `denied: .*tools\.call\.probe\.bob`)
 }
 
 func TestServeExitsWhenItsCredentialsStopWorking(t *testing.T) {

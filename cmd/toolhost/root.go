@@ -1,10 +1,8 @@
 package main
 
 import (
-	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
@@ -50,18 +48,6 @@ func (g *globals) chosenState() string {
 		return g.state
 	}
 	return os.Getenv("TOOLHOST_STATE")
-}
-
-// stateDir returns the absolute path of the folder where commands keep their data. It may not exist yet.
-func (g *globals) stateDir() (string, error) {
-	if dir := g.chosenState(); dir != "" {
-		return filepath.Abs(dir)
-	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", usageError(fmt.Errorf("no folder for state: %w; name one with --state or TOOLHOST_STATE", err))
-	}
-	return filepath.Join(cache, "toolhost"), nil
 }
 
 // logger writes records from level up to the command's stderr, or all of them under --verbose.
