@@ -26,6 +26,7 @@ var sections = []section{
 	{"wasm", benchWasm},
 	{"nats", benchNATS},
 	{"memory", benchMemory},
+	{"gvisor", benchGVisor},
 }
 
 type skipped string

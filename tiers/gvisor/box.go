@@ -10,7 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	runtimeoptions "github.com/containerd/containerd/api/types/runtimeoptions/v1"
@@ -29,20 +29,20 @@ const (
 
 // A box is one runsc sandbox, with the agent on its standard input and output.
 type box struct {
-	io.Reader
-	io.Writer
-
 	template *template
 	id       string
 	dir      string
 	fifos    *cio.DirectIO
 	console  console
 	group    cgroup.Group // nil until the sandbox is known to be in a cgroup of its own
+	kernel   int
 	shim     int
+	// shimSocket outlives a shim that is killed.
+	shimSocket string
 
+	started     bool
+	streamEnded atomic.Bool
 	consoleDone chan struct{}
-	killOnce    sync.Once
-	death       sandbox.Death
 }
 
 func (t *template) Start(ctx context.Context) (sandbox.Box, error) {
@@ -88,6 +88,7 @@ func (b *box) start(caller context.Context) error {
 	if err := task.Start(ctx); err != nil {
 		return err
 	}
+	b.started = true
 	return os.Chmod(filepath.Join(b.dir, doorPath), 0o700) // the agent is through
 }
 
@@ -98,8 +99,7 @@ func (b *box) openFIFOs(string) (_ cio.IO, err error) {
 		fifos.Cancel()
 		return nil, err
 	}
-	b.fifos, b.Reader, b.Writer = fifos, fifos.Stdout, fifos.Stdin
-	b.consoleDone = make(chan struct{})
+	b.fifos, b.consoleDone = fifos, make(chan struct{})
 	go func() {
 		defer close(b.consoleDone)
 		_, _ = io.Copy(&b.console, fifos.Stderr)
@@ -118,14 +118,28 @@ func (b *box) confine(pid int) error {
 	if !group.Named(cgroupName(b.id)) {
 		return errors.New("runsc did not give it a cgroup of its own")
 	}
-	b.group, b.shim = group, parentOf(pid)
+	b.group, b.kernel, b.shim = group, pid, parentOf(pid)
+	b.shimSocket = shimSocket(fmt.Sprintf("/proc/%d/cwd", b.shim))
 	return errors.Join(group.SetMemory(t.Memory()), group.SetCPU(t.startCPU()), group.SetThreads(t.hostThreads()))
+}
+
+func (b *box) Write(p []byte) (int, error) { return b.fifos.Stdin.Write(p) }
+
+func (b *box) Read(p []byte) (int, error) {
+	n, err := b.fifos.Stdout.Read(p)
+	if err != nil {
+		b.streamEnded.Store(true)
+	}
+	return n, err
 }
 
 func (b *box) Park() error { return b.group.Freeze(true) }
 
 func (b *box) Bind(bytes int64) error {
 	t := b.template
+	if exiting(b.kernel) || exiting(b.shim) {
+		return errors.New("it was killed while it waited")
+	}
 	if bytes > 0 {
 		if err := b.group.SetMemory(t.Memory() + bytes); err != nil {
 			return err
@@ -135,27 +149,32 @@ func (b *box) Bind(bytes int64) error {
 }
 
 // Kill goes round containerd and runsc, which are slower and wait for ever on a stopped sandbox.
-func (b *box) Kill() sandbox.Death {
-	b.killOnce.Do(func() {
-		b.death.OutOfMemory = b.group.OutOfMemory()
-		if b.shim != 0 && exiting(b.shim) {
-			b.death.Cause = "its containerd shim was killed"
+func (b *box) Kill() (death sandbox.Death) {
+	death.OutOfMemory = b.group.OutOfMemory()
+	if b.shim != 0 && exiting(b.shim) {
+		death.Cause = "its containerd shim was killed"
+	}
+	b.group.Kill()
+	_ = b.group.SetCPU(b.template.startCPU()) // dying takes CPU too
+	if b.streamEnded.Load() {                 // it died by itself, and its last words are on their way
+		select {
+		case <-b.consoleDone:
+		case <-time.After(200 * time.Millisecond):
 		}
-		b.group.Kill()
-		_ = b.group.SetCPU(b.template.startCPU()) // dying takes CPU too
-		if b.fifos != nil {
-			b.fifos.Cancel()
-			b.fifos.Close()
-			<-b.consoleDone
-		}
-		b.death.Console = b.console.String()
-	})
-	return b.death
+	}
+	death.Console = b.console.String()
+	return death
 }
 
 func (b *box) Destroy() error {
 	ctx, cancel := context.WithTimeout(context.Background(), operationTimeout)
 	defer cancel()
-	err := removeContainer(ctx, b.template.driver.client, b.id, b.group != nil)
+	if b.fifos != nil {
+		defer b.fifos.Close()
+		defer b.fifos.Cancel()
+		go io.Copy(io.Discard, b.fifos.Stdout) //nolint:errcheck // the shim deletes nothing until all output has been taken
+	}
+	err := removeContainer(ctx, b.template.driver.client, b.id, b.started)
+	removeSocket(b.shimSocket)
 	return errors.Join(err, b.group.Remove(), os.RemoveAll(b.dir))
 }

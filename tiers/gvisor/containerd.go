@@ -62,6 +62,9 @@ func startDaemon(in *instance, program, shimDir string, log *slog.Logger) (*daem
 		err = parent.Share()
 	}
 	if err == nil {
+		err = parent.Weigh(runtime.GOMAXPROCS(0))
+	}
+	if err == nil {
 		err = d.group.CheckLimits()
 	}
 	if err != nil {
@@ -71,7 +74,7 @@ func startDaemon(in *instance, program, shimDir string, log *slog.Logger) (*daem
 	if err := os.WriteFile(config, daemonConfig, 0o600); err != nil {
 		return nil, err
 	}
-	d.args = []string{program, "--config", config, "--log-level", "warn", "--root", in.path("root"), "--state", in.path(stateDir), "--address", d.socket}
+	d.args = []string{program, "--config", config, "--log-level", "error", "--root", in.path("root"), "--state", in.path(stateDir), "--address", d.socket}
 	ctx, cancel := context.WithCancel(context.Background())
 	var supervising sync.WaitGroup
 	supervising.Go(func() { d.supervise(ctx) })

@@ -96,6 +96,7 @@ func (d *driver) connect(ctx context.Context) (err error) {
 	}
 	if in.Address != "" {
 		if d.client, err = dial(ctx, in.Address, nil); err != nil {
+			in.Address = "" // there is nothing to clear there
 			return fmt.Errorf("%w; start it, or name none to have a private one", err)
 		}
 		return nil

@@ -9,11 +9,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 
 	"github.com/containerd/containerd/v2/core/mount"
 	"golang.org/x/sys/unix"
@@ -174,7 +172,7 @@ func (in *instance) clear(ctx context.Context) error {
 	}
 	bundles, _ := os.ReadDir(in.path(stateDir, bundlesDir))
 	for _, bundle := range bundles {
-		removeShimSocket(in.path(stateDir, bundlesDir, bundle.Name()))
+		removeSocket(shimSocket(in.path(stateDir, bundlesDir, bundle.Name())))
 	}
 	if err := mount.UnmountRecursive(in.dir, unix.MNT_DETACH); err != nil {
 		return err
@@ -188,13 +186,4 @@ func (in *instance) clear(ctx context.Context) error {
 		}
 	}
 	return os.RemoveAll(in.dir)
-}
-
-// removeShimSocket removes the one file that a killed shim leaves outside the instance's folder.
-func removeShimSocket(bundle string) {
-	address, _ := os.ReadFile(filepath.Join(bundle, "address"))
-	socket := strings.TrimPrefix(string(address), "unix://")
-	if info, err := os.Lstat(socket); err == nil && info.Mode().Type() == fs.ModeSocket {
-		_ = os.Remove(socket)
-	}
 }

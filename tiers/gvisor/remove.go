@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/containerd/containerd/api/services/tasks/v1"
@@ -84,10 +86,22 @@ func findGroup(mounts cgroup.Mounts, name string) cgroup.Group {
 	return nil
 }
 
+// shimSocket is the one file that a shim has outside its bundle.
+func shimSocket(bundle string) string {
+	address, _ := os.ReadFile(filepath.Join(bundle, "address"))
+	return strings.TrimPrefix(string(address), "unix://")
+}
+
+func removeSocket(path string) {
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == os.ModeSocket {
+		_ = os.Remove(path)
+	}
+}
+
 // stat returns the fields of /proc/PID/stat that follow the name, or nil if the process is gone.
 func stat(pid int) [][]byte {
 	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if fields := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:]); len(fields) > 6 {
+	if fields := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:]); len(fields) > 28 {
 		return fields
 	}
 	return nil
@@ -100,7 +114,7 @@ func parentOf(pid int) (parent int) {
 	return parent
 }
 
-// exiting reports that a process is gone, or on its way.
+// exiting reports that a process is gone, or on its way. On cgroup v1 a frozen one stays, with its SIGKILL pending.
 func exiting(pid int) bool {
 	const flagExiting = 0x4 // PF_EXITING
 	fields := stat(pid)
@@ -108,5 +122,6 @@ func exiting(pid int) bool {
 		return true
 	}
 	flags, _ := strconv.ParseUint(string(fields[6]), 10, 64)
-	return flags&flagExiting != 0
+	pending, _ := strconv.ParseUint(string(fields[28]), 10, 64)
+	return flags&flagExiting != 0 || pending&(1<<(unix.SIGKILL-1)) != 0
 }

@@ -35,16 +35,21 @@ type reply struct {
 	files  []tiers.File
 }
 
-// call runs the sandbox's one call. Every error is a [*tiers.Error], and after one the sandbox has been killed.
-func (s *session) call(ctx context.Context, call tiers.Call, maxFileBytes int64) (tiers.Result, error) {
+// bind readies the sandbox for its call. The call has not been sent, so after an error another sandbox can take it.
+func (s *session) bind(call tiers.Call) error {
 	space := spaceFor(call.Files)
 	if s.manifest.Run.Wasm != "" && len(call.Input) > 1<<20 {
 		space += int64(len(call.Input)) // the agent holds a module's input, where it streams a command's
 	}
 	if err := s.box.Bind(space); err != nil {
 		cause := s.report("a sandbox could not take its call", err)
-		return tiers.Result{}, tiers.Errorf(tiers.TierUnavailable, "the sandbox for tool %q could not take the call: %s", s.manifest.Name, cause)
+		return tiers.Errorf(tiers.TierUnavailable, "the sandbox for tool %q could not take the call: %s", s.manifest.Name, cause)
 	}
+	return nil
+}
+
+// call runs the sandbox's one call. Every error is a [*tiers.Error], and after one the sandbox has been killed.
+func (s *session) call(ctx context.Context, call tiers.Call, maxFileBytes int64) (tiers.Result, error) {
 	killAt, r := call.Deadline, reply{log: outcome.Log{Limit: call.LogLimit}}
 	if s.manifest.Run.Wasm != "" {
 		killAt = killAt.Add(moduleGrace)

@@ -65,10 +65,10 @@ type Box interface {
 	Park() error
 	// Bind readies the sandbox, parked or not, for a call that brings this many bytes to hold, such as its files.
 	Bind(bytes int64) error
-	// Kill stops all work at once, fails every Read and Write, and says what
-	// had happened to the sandbox until then. It may be called at any time, and again.
+	// Kill stops all work at once, and says what had happened to the sandbox until then.
+	// It is called once, at any time.
 	Kill() Death
-	// Destroy follows Kill, and removes every trace of the sandbox.
+	// Destroy follows Kill, removes every trace of the sandbox, and ends every Read and Write.
 	Destroy() error
 }
 

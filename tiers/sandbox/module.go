@@ -106,7 +106,11 @@ func (t *Tier) compile(ctx context.Context, tool *manifests.Tool, calls Spec) ([
 	}
 	defer s.Destroy()
 	defer s.Kill()
-	result, err := s.call(ctx, tiers.Call{Deadline: time.Now().Add(time.Minute)}, room)
+	call := tiers.Call{Deadline: time.Now().Add(time.Minute)}
+	if err := s.bind(call); err != nil {
+		return nil, err
+	}
+	result, err := s.call(ctx, call, room)
 	return result.Files, err
 }
 

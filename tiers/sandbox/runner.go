@@ -102,7 +102,7 @@ func (r *runner) Run(ctx context.Context, call tiers.Call) (tiers.Result, error)
 	if ctx.Err() != nil || !call.Deadline.IsZero() && time.Until(call.Deadline) <= 0 {
 		return tiers.Result{}, outcome.Interrupted(ctx, m)
 	}
-	s, release, err := r.take(ctx, call.Deadline)
+	s, release, err := r.bind(ctx, call)
 	if err != nil {
 		return tiers.Result{}, err
 	}
@@ -111,6 +111,22 @@ func (r *runner) Run(ctx context.Context, call tiers.Call) (tiers.Result, error)
 		call.Deadline = time.Now().Add(m.Limits.Timeout)
 	}
 	return s.call(ctx, call, maxFileBytes)
+}
+
+// bind passes over sandboxes that have died in the pool unnoticed, as many as it can hold.
+func (r *runner) bind(ctx context.Context, call tiers.Call) (*session, func(), error) {
+	for spare := r.tier.config.Pool.Max + 1; ; spare-- {
+		s, release, err := r.take(ctx, call.Deadline)
+		if err != nil {
+			return nil, nil, err
+		}
+		if err = s.bind(call); err == nil {
+			return s, release, nil
+		}
+		if release(); spare == 0 {
+			return nil, nil, err
+		}
+	}
 }
 
 func (r *runner) take(ctx context.Context, deadline time.Time) (*session, func(), error) {

@@ -121,6 +121,15 @@ func (g Group) SetCPU(cores float64) error {
 		write(g["cpu"], "cpu.cfs_quota_us", strconv.FormatInt(Quota(cores), 10)))
 }
 
+// Weigh gives the group as much of a busy CPU as so many of its parent's threads,
+// with which it competes one by one on v1. On v2 those are in a group of their own.
+func (g Group) Weigh(threads int) error {
+	if g.v2() {
+		return nil
+	}
+	return write(g["cpu"], "cpu.shares", strconv.Itoa(1024*min(threads, 256)))
+}
+
 // SetThreads limits the number of the group's threads.
 func (g Group) SetThreads(n int64) error {
 	return write(g.dir("pids"), "pids.max", strconv.FormatInt(n, 10))
