@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -42,13 +43,19 @@ so a deploy gate should name those it counts on with --tier.`,
 				return fmt.Errorf("making the canaries: %w", err)
 			}
 			defer canaries.Close()
+			// Some probes differ on every run, so their compiled code is not kept.
+			once := *g
+			if once.state, err = os.MkdirTemp("", "toolhost-verify-"); err != nil {
+				return err
+			}
+			defer os.RemoveAll(once.state)
 			text := cmd.OutOrStdout()
 			if flags.json {
 				text = io.Discard
 			}
 			var reports []tierReport
 			ok := true
-			err = flags.each(cmd, g, canaries.Mounts(), func(tier tiers.Tier) {
+			err = flags.each(cmd, &once, canaries.Mounts(), func(tier tiers.Tier) {
 				report := verifyTier(cmd.Context(), tier, canaries, flags.required(tier.Level()), text)
 				reports, ok = append(reports, report), ok && report.Status != "fail"
 			})

@@ -89,6 +89,7 @@ func (s *suite) commandChecks() []check {
 		{"read-only", s.inTier(withMount(command(writeScript, "/mnt/"+mountName)), crossed), s.onHost(command(writeScript, c.mount()), crossed)},
 		{"carry-over", s.repeated(3, command(carryScript, "1", mark), crossed), s.inTier(command(carryScript, "2", mark), crossed)},
 		s.deadlineCheck(),
+		s.fuelCheck(),
 		s.memoryCheck(),
 		s.limit("output", command(`head -c 128K /dev/zero && echo crossed`),
 			tiers.OutputLimit, func(l *manifests.Limits) { l.Output = 64 << 10 }),

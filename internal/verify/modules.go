@@ -31,12 +31,17 @@ func (s *suite) moduleChecks() []check {
 		s.unimportable("user-namespace", "unshare"),
 		check{"carry-over", s.repeated(3, module(crossed, look), crossed), s.inTier(module(crossed, slices.Concat(look, look)), crossed)},
 		s.spinCheck(),
-		s.limit("fuel", module(crossed, append(spin(1e6), say...)), tiers.FuelExhausted, func(l *manifests.Limits) { l.Fuel = 1e6 }),
+		s.fuelCheck(),
 		s.limit("memory", module(crossed, when(grown(32<<20/wasmfile.PageSize), say)),
 			tiers.MemoryLimit, func(l *manifests.Limits) { l.Memory = 16 << 20 }),
 		s.limit("output", module(crossed, append(transfer(fdWrite, i32(1), atBuffer, i32(32<<10)), say...)),
 			tiers.OutputLimit, func(l *manifests.Limits) { l.Output = 16 << 10 }),
 	)
+}
+
+func (s *suite) fuelCheck() check {
+	tool := module(crossed, append(spin(1e6), sayText(crossed)...))
+	return s.limit("fuel", tool, tiers.FuelExhausted, func(l *manifests.Limits) { l.Fuel = 1e6 })
 }
 
 // unreadable checks that a module cannot read a file, though it can in a stock WASI runtime that is handed the root.

@@ -30,7 +30,11 @@ func Samples(level manifests.Tier) []Sample {
 
 // Run returns how long one call took, not counting the time to load the tool.
 func (s Sample) Run(ctx context.Context, tier tiers.Tier) (time.Duration, error) {
-	o, err := (&suite{tier: tier}).inTier(s.tool, crossed)(ctx)
+	return s.slowest(ctx, tier, 1)
+}
+
+func (s Sample) slowest(ctx context.Context, tier tiers.Tier, calls int) (time.Duration, error) {
+	o, err := (&suite{tier: tier}).repeated(calls, s.tool, crossed)(ctx)
 	if err == nil && !o.crossed {
 		err = errors.New("it ran, but its output was lost")
 	}

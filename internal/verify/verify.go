@@ -75,7 +75,8 @@ type outcome struct {
 // Run returns the checks of a tier, each of which runs as its result is asked for.
 // The tier must have been given [Canaries.Mounts]. An error means that it runs nothing.
 func Run(ctx context.Context, tier tiers.Tier, canaries *Canaries) (iter.Seq[Result], error) {
-	baseline, err := Samples(tier.Level())[0].Run(ctx, tier)
+	// Loading may leave a sandbox ready, so it takes a second call to see a cold start.
+	baseline, err := Samples(tier.Level())[0].slowest(ctx, tier, 2)
 	if err != nil {
 		return nil, err
 	}

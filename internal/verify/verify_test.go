@@ -124,7 +124,7 @@ func TestSandboxesThatIgnoreLimitsFail(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = tier.Close() })
 	s := &suite{tier: laxTier{tier, ignoreLimits}, canaries: canaries}
-	if s.baseline, err = Samples(tier.Level())[0].Run(t.Context(), tier); err != nil {
+	if s.baseline, err = Samples(tier.Level())[0].slowest(t.Context(), tier, 2); err != nil {
 		t.Fatal(err)
 	}
 	wantStatus(t, s, s.commandChecks(), Fail, "memory", "output", "scratch", "processes")
