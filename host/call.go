@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/toolhost/toolhost/host/egress"
 	"github.com/toolhost/toolhost/internal/schema"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
@@ -50,6 +51,8 @@ type Result struct {
 	Fuel uint64
 	// Log is the tool's stderr.
 	Log []byte
+	// Egress is the decision on each request that the tool made, in the order that they ended.
+	Egress []egress.Decision
 }
 
 var (

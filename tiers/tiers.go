@@ -48,6 +48,8 @@ type Call struct {
 	Deadline time.Time
 	// LogLimit bounds the log in bytes. Zero means [DefaultLogLimit].
 	LogLimit int
+	// Egress takes the tool's requests until Run returns. Nil means that it can make none.
+	Egress Egress
 }
 
 // A Result is what a call produced.

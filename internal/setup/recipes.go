@@ -21,7 +21,7 @@ type recipe struct {
 
 var (
 	basePackages = []string{
-		"bash", "busybox", "bzip2", "coreutils", "dash", "diffutils", "findutils", "grep", "gzip", "jq", "libc-bin",
+		"bash", "busybox", "bzip2", "coreutils", "curl", "dash", "diffutils", "findutils", "grep", "gzip", "jq", "libc-bin",
 		"mawk", "mount", "sed", "tar", "unzip", "util-linux", "xz-utils", "zip", "zstd",
 	}
 	ldconfig = []string{"/sbin/ldconfig"}
