@@ -39,7 +39,7 @@ func noLeaks(t *testing.T, tr *tier, test func(*testing.T)) {
 	})
 }
 
-// duringCall does something to a tier while a call is spinning in it, and returns the call's error.
+// duringCall does something to the sandbox of a call that is spinning, and returns the call's error.
 func duringCall(t *testing.T, r *runner, timeout time.Duration, fault func(sandbox []process)) error {
 	r.awaitWarm()
 	busy := func(p process) bool { return p.ticks > 40 } // only a tool that has its call can have used this much CPU
@@ -53,7 +53,12 @@ func duringCall(t *testing.T, r *runner, timeout time.Duration, fault func(sandb
 		return len(ended) > 0 || slices.ContainsFunc(r.tier.traces.sandboxed(), busy)
 	})
 	r.tier.traces.all() // notes its sockets
-	fault(r.tier.traces.sandboxed())
+	all := r.tier.traces.sandboxed()
+	i := slices.IndexFunc(all, busy)
+	if i < 0 {
+		t.Fatalf("the call ended too soon: %v", <-ended)
+	}
+	fault(slices.DeleteFunc(slices.Clone(all), func(p process) bool { return p.cgroups != all[i].cgroups }))
 	var err error
 	promptly(t, func() { err = <-ended })
 	return err

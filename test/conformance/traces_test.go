@@ -36,6 +36,7 @@ type process struct {
 	name        string
 	// sandboxed means that it is in the cgroup of one sandbox.
 	sandboxed bool
+	cgroups   string
 	ticks     int
 }
 
@@ -66,7 +67,7 @@ func (tr *traces) processes() (found []process) {
 		}
 		number := func(i int) int { n, _ := strconv.Atoi(fields[i]); return n }
 		name, _, _ := strings.Cut(command, "\x00")
-		found = append(found, process{pid: pid, parent: number(1), name: filepath.Base(name), sandboxed: tr.marked(cgroups, "-"), ticks: number(11) + number(12)})
+		found = append(found, process{pid: pid, parent: number(1), name: filepath.Base(name), cgroups: cgroups, sandboxed: tr.marked(cgroups, "-"), ticks: number(11) + number(12)})
 	}
 	return found
 }

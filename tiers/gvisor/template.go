@@ -30,9 +30,9 @@ func (d *driver) Prepare(_ context.Context, spec sandbox.Spec) (sandbox.Template
 	return &template{driver: d, spec: spec}, nil
 }
 
-// Memory counts scratch space, which is in memory.
+// Memory counts scratch space, which is in memory, once: /tmp and /out share the tool's limit.
 func (t *template) Memory() int64 {
-	return t.spec.Memory + t.spec.Tmp + t.spec.Out + kernelMemory + processMemory*int64(min(t.spec.Processes, 1024))
+	return t.spec.Memory + max(t.spec.Tmp, t.spec.Out) + kernelMemory + processMemory*int64(min(t.spec.Processes, 1024))
 }
 
 // hostThreads is a backstop: it counts gVisor's threads on the host, and RLIMIT_NPROC the tool's own.

@@ -32,6 +32,7 @@ type Spec struct {
 	// fills it through its working directory, which the tool must have no path to.
 	In int64
 	// Tmp and Out are the sizes of /tmp and /out, or zero if the tool cannot write there.
+	// The tool may use only the greater of them in all.
 	Tmp, Out int64
 	// Exec allows programs in /tmp and /out to run.
 	Exec bool

@@ -171,12 +171,12 @@ func (c *command) watch() *tiers.Error {
 		if overScratch(m) {
 			return outcome.OutOfScratch(m)
 		}
-		// Once is not enough: the figure lags behind a file that was just removed.
-		over := memoryInUse(m) > m.Limits.Memory+memoryAllowance
-		if over && wasOver {
+		// The figure lags behind a file that was just removed, so an excess that one could explain must be seen twice.
+		excess := memoryInUse(m) - m.Limits.Memory - memoryAllowance
+		if excess > 0 && (wasOver || m.Grants.Filesystem < manifests.Scratch || excess > m.Limits.Scratch) {
 			return outcome.OutOfMemory(m)
 		}
-		wasOver = over
+		wasOver = excess > 0
 	}
 }
 
