@@ -33,6 +33,14 @@ func (h *Host) HasRoom(name, version string, minTier manifests.Tier) bool {
 	return err == nil && site.lane.gate.hasRoom()
 }
 
+// QueueSize returns how many calls, and how many bytes of their inputs, the largest queue of any tier holds.
+func (h *Host) QueueSize() (calls int, bytes int64) {
+	for _, l := range h.lanes {
+		calls, bytes = max(calls, l.gate.capacity.Queued), max(bytes, l.gate.capacity.QueuedBytes)
+	}
+	return calls, bytes
+}
+
 // queue waits for a slot in a tier that had none free.
 func (l *lane) queue(ctx context.Context, t *tool, req *Request) error {
 	patience, outOfTime := l.gate.capacity.Wait, false

@@ -2,7 +2,6 @@ package worker
 
 import (
 	"encoding/json"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -16,15 +15,6 @@ const (
 	// serviceVersion is the protocol's.
 	serviceVersion = "1.0.0"
 )
-
-// An endpoint is a subject that the worker answers, and its figures.
-type endpoint struct {
-	name, subject, group string
-	handle               func(*handler, *nats.Msg)
-
-	requests, errors, nanoseconds atomic.Int64
-	lastError                     atomic.Pointer[string]
-}
 
 func (e *endpoint) count(took time.Duration, err error) {
 	e.requests.Add(1)

@@ -1,10 +1,8 @@
 package worker
 
 import (
-	"context"
 	"errors"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -12,62 +10,6 @@ import (
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/worker/client"
 )
-
-// A handler is a goroutine that answers one request at a time, and what it reuses between them.
-type handler struct {
-	*Worker
-	// ctx is the handler's own, so that tiers which watch it contend with no other call.
-	ctx   context.Context
-	reply reply
-}
-
-// addHandler starts a handler. There are as many as there are calls running or
-// queued, which the host bounds, and at least one more that is idle.
-func (w *Worker) addHandler() {
-	w.idle.Add(1)
-	w.handlers.Go(func() {
-		ctx, cancel := context.WithCancel(w.calls)
-		defer cancel()
-		h := &handler{Worker: w, ctx: ctx}
-		for msg := range w.requests {
-			if w.idle.Add(-1) == 0 {
-				w.addHandler()
-			}
-			h.answer(msg)
-			if w.idle.Load() >= maxIdle {
-				return
-			}
-			w.idle.Add(1)
-		}
-	})
-}
-
-var errNoReplySubject = errors.New("a request had no reply subject, and was not run")
-
-func (h *handler) answer(msg *nats.Msg) {
-	var e *endpoint
-	for _, e = range h.endpoints {
-		if e.subject == msg.Sub.Subject {
-			break
-		}
-	}
-	// Were it run, a caller could name another's call subject for its reply, and so call in that one's name.
-	if msg.Reply == "" {
-		e.count(0, errNoReplySubject)
-		return
-	}
-	start := time.Since(h.started)
-	h.reply.reset(msg.Reply)
-	e.handle(h, msg)
-	err := h.reply.send(h.conn)
-	if err != nil {
-		h.logger.Warn("a reply was lost", "subject", msg.Subject, "error", err)
-	} else {
-		err = h.reply.failure
-	}
-	e.count(time.Since(h.started)-start, err)
-	h.reply.msg.Data = nil // an idle handler must not pin a large result
-}
 
 // call answers <prefix>.call.<tool> and <prefix>.call.<tool>.<caller>.
 func (h *handler) call(msg *nats.Msg) {

@@ -8,9 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -21,11 +21,7 @@ import (
 )
 
 const (
-	queueGroup = "toolhost"
-	// backlog only absorbs bursts: some goroutine is always reading it, and the host does the queueing.
-	backlog = 1 << 16
-	// maxIdle is how many goroutines are kept, with their grown stacks, for the next requests.
-	maxIdle      = 64
+	queueGroup   = "toolhost"
 	flushTimeout = 10 * time.Second
 )
 
@@ -56,11 +52,10 @@ type Worker struct {
 	subscriptions []*nats.Subscription
 	handover      *handover // nil if switched off
 
-	// The connection's reader puts requests straight into this channel, so a
-	// call changes goroutine no more often than in a plain subscriber.
-	requests chan *nats.Msg
-	idle     atomic.Int64
-	handlers sync.WaitGroup
+	// Past either of these, requests that no handler has reached yet are answered busy.
+	maxBacklog      int
+	maxBacklogBytes int
+	handlers        sync.WaitGroup
 
 	calls       context.Context
 	cancelCalls context.CancelFunc
@@ -77,11 +72,12 @@ func Start(conn *nats.Conn, h *host.Host, config Config) (*Worker, error) {
 	}
 	w := &Worker{
 		conn: conn, host: h, prefix: prefix,
-		logger:   cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		id:       nuid.Next(),
-		started:  time.Now().UTC(),
-		requests: make(chan *nats.Msg, backlog),
+		logger:  cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		id:      nuid.Next(),
+		started: time.Now().UTC(),
 	}
+	queued, queuedBytes := h.QueueSize()
+	w.maxBacklog, w.maxBacklogBytes = max(queued, minBacklog), int(min(max(queuedBytes, minBacklogBytes), math.MaxInt/8))
 	w.calls, w.cancelCalls = context.WithCancel(context.Background())
 	w.endpoints = []*endpoint{
 		{name: "call", subject: prefix + ".call.>", group: queueGroup, handle: (*handler).call},
@@ -93,7 +89,6 @@ func Start(conn *nats.Conn, h *host.Host, config Config) (*Worker, error) {
 		w.endpoints = append(w.endpoints,
 			&endpoint{name: "handover", subject: w.handover.inbox(w.id) + ">", handle: (*handler).handedOver})
 	}
-	w.addHandler()
 	if err := w.subscribe(); err != nil {
 		_ = w.Drain(context.Background())
 		return nil, fmt.Errorf("subscribing to %s.>: %w", prefix, err)
@@ -103,7 +98,7 @@ func Start(conn *nats.Conn, h *host.Host, config Config) (*Worker, error) {
 
 func (w *Worker) subscribe() error {
 	for _, e := range w.endpoints {
-		if err := w.keep(w.conn.ChanQueueSubscribe(e.subject, e.group, w.requests)); err != nil {
+		if err := w.listen(e); err != nil {
 			return err
 		}
 		// The server refuses a subscription only afterwards, and a worker that hears no calls must not seem well.
@@ -141,8 +136,7 @@ func (w *Worker) Drain(ctx context.Context) (err error) {
 	w.drained.Do(func() {
 		defer w.cancelCalls()
 		defer context.AfterFunc(ctx, w.cancelCalls)()
-		w.unsubscribe(ctx)
-		close(w.requests)
+		w.unsubscribe()
 		w.handlers.Wait()
 		if err = nats.ErrDisconnected; w.conn.IsConnected() {
 			err = w.conn.FlushTimeout(flushTimeout)
@@ -155,10 +149,10 @@ func (w *Worker) Drain(ctx context.Context) (err error) {
 }
 
 // unsubscribe returns once no more requests can arrive, having lost none that the server had sent.
-func (w *Worker) unsubscribe(ctx context.Context) {
+func (w *Worker) unsubscribe() {
 	// These fail only if the subscription or the connection is closing already.
 	for _, s := range w.subscriptions {
-		if s.Type() == nats.ChanSubscription {
+		if s.Type() == nats.SyncSubscription {
 			_ = s.Drain()
 		} else {
 			_ = s.Unsubscribe()
@@ -166,7 +160,7 @@ func (w *Worker) unsubscribe(ctx context.Context) {
 	}
 	for _, s := range w.subscriptions {
 		for s.IsValid() {
-			if ctx.Err() != nil || !w.conn.IsConnected() {
+			if !w.conn.IsConnected() {
 				_ = s.Unsubscribe()
 			}
 			time.Sleep(time.Millisecond)

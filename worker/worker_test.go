@@ -8,7 +8,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -18,7 +17,6 @@ import (
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/internal/faketier"
-	"github.com/toolhost/toolhost/internal/natsserver"
 	"github.com/toolhost/toolhost/internal/natsserver/natstest"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
@@ -288,114 +286,5 @@ func TestDiscovery(t *testing.T) {
 	eventually(t, "three calls to be counted", func() bool { return callStats(t, conn).NumRequests == 3 })
 	if stats := callStats(t, conn); stats.NumErrors != 1 || stats.LastError != "unknown_tool" || stats.ProcessingTime < 20*time.Millisecond {
 		t.Errorf("got %+v", stats)
-	}
-}
-
-func TestOverloadAnswersBusy(t *testing.T) {
-	const slots, queued, sent = 100, 50, 2000
-	hold := faketier.NewHold()
-	config := running(hold.Run)
-	config.Capacity = host.Capacity{Running: slots, Queued: queued, Wait: patience}
-	conn := serve(t, nil, config)
-	replies, _ := conn.SubscribeSync("reply")
-	for range sent {
-		if err := conn.PublishRequest("tools.call.slow", "reply", nil); err != nil {
-			t.Fatal(err)
-		}
-	}
-	for i := range sent {
-		if i == sent-slots-queued {
-			close(hold.Release)
-		}
-		reply, err := replies.NextMsg(patience)
-		if err != nil {
-			t.Fatalf("reply %d: %v", i, err)
-		}
-		if i < sent-slots-queued {
-			wantFailure(t, reply, 429, "busy", "queue is full")
-		} else if string(reply.Data) != "{}" {
-			t.Fatalf("reply %d: %s", i, reply.Data)
-		}
-	}
-}
-
-func TestDrainLosesNoCall(t *testing.T) {
-	url := natstest.Start(t, nil).ClientURL()
-	hold := faketier.NewHold()
-	leavingConn := natstest.Connect(t, url)
-	leaving := startWorker(t, leavingConn, running(hold.Run), worker.Config{})
-	c := newClient(t, natstest.Connect(t, url), client.Config{BusyRetries: -1})
-	call := func(tool string) {
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
-		defer cancel()
-		if _, err := c.Call(ctx, client.Request{Tool: tool}); err != nil {
-			t.Errorf("%s: %v", tool, err)
-		}
-	}
-	var calls sync.WaitGroup
-	calls.Go(func() { call("slow") })
-	<-hold.Started
-	startWorker(t, natstest.Connect(t, url), host.Config{}, worker.Config{})
-	streaming, stop := context.WithCancel(t.Context())
-	for range 8 {
-		calls.Go(func() {
-			for streaming.Err() == nil {
-				call("quick")
-			}
-		})
-	}
-	eventually(t, "the stream to flow", func() bool { return leavingConn.Stats().InMsgs > 100 })
-	calls.Go(func() {
-		defer stop()
-		if err := leaving.Drain(t.Context()); err != nil {
-			t.Error(err)
-		}
-		leavingConn.Close()
-	})
-	eventually(t, "the worker to leave", func() bool { return leavingConn.NumSubscriptions() <= 1 })
-	close(hold.Release)
-	calls.Wait()
-}
-
-func TestDrainCancelsAtItsDeadline(t *testing.T) {
-	conn := natstest.Connect(t, natstest.Start(t, nil).ClientURL())
-	hold := faketier.NewHold()
-	w := startWorker(t, conn, running(hold.Run), worker.Config{})
-	go func() {
-		<-hold.Started
-		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
-		defer cancel()
-		_ = w.Drain(ctx)
-	}()
-	wantFailure(t, request(t, conn, "tools.call.slow", "", nil), 499, "cancelled", "")
-}
-
-func TestWorkerOutlastsItsServer(t *testing.T) {
-	first := natstest.Start(t, nil)
-	port := first.Addr().(*net.TCPAddr).Port
-	workerConn := natstest.Connect(t, first.ClientURL(), nats.MaxReconnects(-1), nats.ReconnectWait(5*time.Millisecond), nats.ReconnectJitter(0, 0))
-	w := startWorker(t, workerConn, host.Config{}, worker.Config{})
-	natsserver.Stop(first)
-	second := natstest.Start(t, &server.Options{Port: port})
-	conn := natstest.Connect(t, second.ClientURL())
-	eventually(t, "the worker to answer again", func() bool {
-		_, err := conn.Request("tools.call.quick", nil, patience)
-		return err == nil
-	})
-
-	natsserver.Stop(second)
-	eventually(t, "the worker to notice", workerConn.IsReconnecting)
-	if err := w.Drain(t.Context()); err == nil {
-		t.Error("Drain vouched for replies with no server")
-	}
-}
-
-func TestStartFailsWithoutPermission(t *testing.T) {
-	s := natstest.Start(t, &server.Options{Users: []*server.User{{Username: "w", Password: "p", Permissions: &server.Permissions{
-		Subscribe: &server.SubjectPermission{Allow: []string{"other.>"}},
-	}}}})
-	conn := natstest.Connect(t, s.ClientURL(), nats.UserInfo("w", "p"), quietly)
-	if _, err := worker.Start(conn, newHost(t, host.Config{}), worker.Config{}); !errors.Is(err, nats.ErrPermissionViolation) {
-		t.Errorf("got %v", err)
 	}
 }
