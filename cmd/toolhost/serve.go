@@ -99,6 +99,9 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 
 // stayConnected returns the options of a connection that outlasts its server, and soon notices a dead one.
 func stayConnected(logger *slog.Logger) []nats.Option {
+	// A flood repeats one error thousands of times. Callbacks run one at a time.
+	var lastError string
+	var loggedAt time.Time
 	return []nats.Option{
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(500 * time.Millisecond),
@@ -106,7 +109,12 @@ func stayConnected(logger *slog.Logger) []nats.Option {
 		nats.NoCallbacksAfterClientClose(),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { logger.Warn("disconnected from NATS", "error", err) }),
 		nats.ReconnectHandler(func(conn *nats.Conn) { logger.Info("reconnected", "nats", conn.ConnectedUrlRedacted()) }),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { logger.Warn("NATS", "error", err) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if err.Error() != lastError || time.Since(loggedAt) > time.Second {
+				lastError, loggedAt = err.Error(), time.Now()
+				logger.Warn("NATS", "error", err)
+			}
+		}),
 	}
 }
 
