@@ -3,7 +3,6 @@ package main
 import (
 	"log/slog"
 	"os"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
 )
@@ -37,7 +36,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newImportsCommand(), newExplainCommand(), newReviewCommand(), newApproveCommand(), newRevokeCommand(), newKeygenCommand())
 
 	// Set up a machine.
-	root.AddCommand(newSetupCommand(g), newDoctorCommand(g), newVerifyCommand(g))
+	root.AddCommand(newSetupCommand(g), newDoctorCommand(g), newVerifyCommand(g), newVersionCommand())
 
 	return root
 }
@@ -56,11 +55,4 @@ func (g *globals) logger(cmd *cobra.Command, level slog.Level) *slog.Logger {
 		level = slog.LevelDebug
 	}
 	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }

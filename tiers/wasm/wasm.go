@@ -81,6 +81,15 @@ func New(config Config) (*Tier, error) {
 	return t, nil
 }
 
+// Engines names the engines of this build, the default first.
+func Engines() []string {
+	names := make([]string, len(engines))
+	for i, e := range engines {
+		names[i] = e.Name()
+	}
+	return names
+}
+
 func findEngine(name string) (engine.Engine, error) {
 	for _, e := range engines {
 		if name == "" || name == e.Name() {
