@@ -26,6 +26,7 @@ var sections = []section{
 	{"wasm", benchWasm},
 	{"nats", benchNATS},
 	{"memory", benchMemory},
+	{"payloads", benchPayloads},
 	{"gvisor", benchGVisor},
 }
 

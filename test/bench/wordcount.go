@@ -28,23 +28,31 @@ func checkWordcount(output []byte, err error) error {
 }
 
 func buildWordcount(ctx context.Context) (*manifests.Tool, error) {
-	m, err := manifests.Read(wordcountDir)
+	return buildTool(ctx, wordcountDir)
+}
+
+func buildTool(ctx context.Context, dir string) (*manifests.Tool, error) {
+	m, err := manifests.Read(dir)
 	if err != nil {
 		return nil, err
 	}
 	if _, err := build.Ensure(ctx, m); err != nil {
 		return nil, err
 	}
-	tool, err := manifests.ReadTool(wordcountDir)
+	tool, err := manifests.ReadTool(dir)
 	if err == nil && (tool.InputSchema == nil || tool.OutputSchema == nil) {
-		return nil, errors.New("wordcount has no schemas, so their checks would not be measured")
+		return nil, errors.New(m.Name + " has no schemas, so their checks would not be measured")
 	}
 	return tool, err
 }
 
 // wordcountHost serves the example as it ships, with every default.
 func wordcountHost(ctx context.Context, engine string) (h *host.Host, closeAll func(), err error) {
-	if _, err := buildWordcount(ctx); err != nil {
+	return toolHost(ctx, wordcountDir, engine)
+}
+
+func toolHost(ctx context.Context, dir, engine string) (h *host.Host, closeAll func(), err error) {
+	if _, err := buildTool(ctx, dir); err != nil {
 		return nil, nil, err
 	}
 	tier, err := wasm.New(wasm.Config{Engine: engine})
@@ -54,7 +62,7 @@ func wordcountHost(ctx context.Context, engine string) (h *host.Host, closeAll f
 	if h, err = host.New(host.Config{Tiers: []tiers.Tier{tier}, TrustManifests: true}); err != nil {
 		return nil, nil, err
 	}
-	return h, func() { _, _ = h.Close(), tier.Close() }, h.Load(ctx, wordcountDir)
+	return h, func() { _, _ = h.Close(), tier.Close() }, h.Load(ctx, dir)
 }
 
 func hostCall(ctx context.Context, h *host.Host) func() error {

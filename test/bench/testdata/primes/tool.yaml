@@ -1,0 +1,2 @@
+name: primes
+run: {wasm: primes.wasm}
