@@ -53,6 +53,15 @@ type Result struct {
 	Log []byte
 	// Egress is the decision on each request that the tool made, in the order that they ended.
 	Egress []egress.Decision
+
+	// Profile is the tool that was called, or nil if none has the name.
+	Profile *Profile
+	// Confidential means that the input, the output and an error's message may be kept nowhere.
+	Confidential bool
+	Times        Times
+	// Memory, Warm and Emulated are as in [tiers.Result].
+	Memory         int64
+	Warm, Emulated bool
 }
 
 var (
@@ -62,20 +71,19 @@ var (
 
 // Call runs a tool. Every error is a [*tiers.Error], but for the [*Diverted] that a request may ask for.
 func (h *Host) Call(ctx context.Context, req Request) (Result, error) {
-	result := Result{ID: newID()}
+	result := Result{ID: newID(), Times: Times{Start: time.Now()}}
 	var failure *tiers.Error
 	err := h.call(ctx, &req, &result)
 	if err != nil {
 		if diverted, ok := errors.AsType[*Diverted](err); ok {
 			return Result{}, diverted
 		}
-		failure = tiers.AsError(err)
-		result.Output, err = nil, failure
+		result.Output, failure = nil, tiers.AsError(err)
 	}
-	if h.config.Observe != nil {
-		h.config.Observe(req, result, failure)
+	if failure = h.finish(&req, &result, failure); failure != nil {
+		return result, failure
 	}
-	return result, err
+	return result, nil
 }
 
 func (h *Host) call(ctx context.Context, req *Request, result *Result) (err error) {
@@ -89,6 +97,12 @@ func (h *Host) call(ctx context.Context, req *Request, result *Result) (err erro
 		return err
 	}
 	defer t.release()
+	result.Profile = t.profile
+	if recorder := h.config.Recorder; recorder != nil {
+		if err := recorder.Ready(); err != nil {
+			return err
+		}
+	}
 	if req.Version != "" && strings.TrimPrefix(req.Version, "v") != strings.TrimPrefix(t.Version, "v") {
 		return tiers.Errorf(tiers.UnknownTool,
 			"tool %q is served at version %q, not %.64q; ask for that version, or for none", t.Name, t.Version, req.Version)
@@ -118,7 +132,9 @@ func (h *Host) call(ctx context.Context, req *Request, result *Result) (err erro
 func (h *Host) callAt(ctx context.Context, site *site, req *Request, result *Result) error {
 	t, lane := site.tool, site.lane
 	if !lane.gate.tryEnter() {
-		if err := lane.queue(ctx, t, req); err != nil {
+		joined := time.Now()
+		err := lane.queue(ctx, t, req)
+		if result.Times.Queued += time.Since(joined); err != nil {
 			return err
 		}
 	}
@@ -144,8 +160,10 @@ func (h *Host) callAt(ctx context.Context, site *site, req *Request, result *Res
 		}
 	}
 
-	result.Tier = lane.level
+	result.Tier, result.Times.Before = lane.level, time.Since(result.Times.Start)
 	ran, err := runner.Run(ctx, call)
+	result.Times.Ran = time.Since(result.Times.Start) - result.Times.Before
+	result.Memory, result.Warm, result.Emulated = ran.Memory, ran.Warm, ran.Emulated
 	result.Fuel, result.Log = ran.Fuel, ran.Log
 	if err != nil {
 		return h.runError(t, err)

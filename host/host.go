@@ -60,6 +60,8 @@ type Config struct {
 	// Observe, if set, sees every call as it ends, refused ones too. It runs on
 	// the call's goroutine, and must not change or keep the request's input.
 	Observe func(Request, Result, *tiers.Error)
+	// Recorder, if set, keeps the audit trail. Package audit has one.
+	Recorder Recorder
 	// Logger gets loads, reloads and the host's own faults. Nil discards them.
 	Logger *slog.Logger
 }

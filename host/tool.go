@@ -30,6 +30,7 @@ type tool struct {
 	*manifests.Tool                 // as placed: what the tiers are given
 	source          *manifests.Tool // as read
 	verdict         *verdict
+	profile         *Profile
 	next            *tool // takes over at verdict.Until; t holds it until t retires
 	input, output   *schema.Schema
 	sites           []*site // the tiers that may serve it, weakest first
@@ -65,7 +66,7 @@ type load struct {
 func (h *Host) assembleTool(source *manifests.Tool, v *verdict, input, output *schema.Schema) *tool {
 	placed := *source
 	placed.Manifest = v.Manifest
-	t := &tool{Tool: &placed, source: source, verdict: v, input: input, output: output}
+	t := &tool{Tool: &placed, source: source, verdict: v, profile: profileOf(source, v), input: input, output: output}
 	t.listedInput, t.listedOutput = callersInputSchema(&t.Manifest), callersOutputSchema(&t.Manifest)
 	for _, l := range h.lanes {
 		if slices.Contains(v.lanes, l.level) {

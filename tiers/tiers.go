@@ -36,6 +36,12 @@ type Runner interface {
 	Close() error
 }
 
+// A Pooled is a [Runner] that keeps instances or sandboxes ready.
+type Pooled interface {
+	// Warm is how many are ready for a call.
+	Warm() int
+}
+
 // A Call is one request to a tool.
 type Call struct {
 	// ID is unique to the call.
@@ -62,6 +68,13 @@ type Result struct {
 	Files []File
 	// Fuel is what a Wasm tool consumed.
 	Fuel uint64
+	// Memory is the most bytes that the call held: a module's memory in the Wasm
+	// tier, and otherwise all of its sandbox's. Zero means that it is not known.
+	Memory int64
+	// Warm means that an instance or a sandbox was ready when the call came.
+	Warm bool
+	// Emulated means that the sandbox's processor was emulated, which is no security boundary.
+	Emulated bool
 }
 
 // A File goes into or comes out of a call.

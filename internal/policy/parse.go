@@ -47,7 +47,7 @@ func Parse(path string, data []byte) (*Policy, error) {
 	}
 	root.Format(1)
 	f := fields(root, "toolhost", "floor", "tools", "callers", "allow_anonymous", "allowed_tiers", "limits", "ceilings",
-		"unreviewed", "reviewers", "signatures", "revoked", "mounts", "egress")
+		"unreviewed", "reviewers", "signatures", "revoked", "mounts", "egress", "audit")
 	p := &Policy{
 		Floor:            tier(f["floor"]),
 		ToolFloors:       map[string]manifests.Tier{},
@@ -57,6 +57,7 @@ func Parse(path string, data []byte) (*Policy, error) {
 		RefuseUnreviewed: f["unreviewed"].Choice("isolate", "refuse") == 1,
 		Revoked:          parseRevoked(f["revoked"]),
 		Mounts:           parseMounts(f["mounts"], filepath.Dir(path)),
+		Audit:            parseAudit(f["audit"]),
 		Egress:           parseEgress(f["egress"]),
 	}
 	for _, tool := range entries(f["tools"]) {

@@ -35,6 +35,7 @@ type Policy struct {
 	// Mounts gives the absolute path of each folder that a tool may be granted.
 	Mounts map[string]string
 	Egress Egress
+	Audit  Audit
 }
 
 // Callers holds the rules for those who call.

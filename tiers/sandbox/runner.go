@@ -73,7 +73,9 @@ func (r *runner) warm(ctx context.Context, s *session) (kept bool, err error) {
 			return false, nil
 		}
 	}
-	return true, s.box.Park()
+	err = s.box.Park()
+	s.readyAt = time.Now()
+	return true, err
 }
 
 func (r *runner) probeOnce(ctx context.Context, s *session) (spent bool, err error) {
@@ -102,6 +104,7 @@ func (r *runner) Run(ctx context.Context, call tiers.Call) (tiers.Result, error)
 	if ctx.Err() != nil || !call.Deadline.IsZero() && time.Until(call.Deadline) <= 0 {
 		return tiers.Result{}, outcome.Interrupted(ctx, m)
 	}
+	came := time.Now()
 	s, release, err := r.bind(ctx, call)
 	if err != nil {
 		return tiers.Result{}, err
@@ -110,7 +113,12 @@ func (r *runner) Run(ctx context.Context, call tiers.Call) (tiers.Result, error)
 	if call.Deadline.IsZero() {
 		call.Deadline = time.Now().Add(m.Limits.Timeout)
 	}
-	return s.call(ctx, call, maxFileBytes)
+	result, err := s.call(ctx, call, maxFileBytes)
+	result.Warm = s.readyAt.Before(came)
+	if box, ok := s.box.(Measured); ok {
+		result.Memory = box.PeakMemory()
+	}
+	return result, err
 }
 
 // bind passes over sandboxes that have died in the pool unnoticed, as many as it can hold.

@@ -25,10 +25,18 @@ type session struct {
 	manifest *manifests.Manifest
 	compile  bool
 	log      *slog.Logger
+	// readyAt is when it had started or, if it was warmed, when that ended.
+	readyAt time.Time
 
 	dead   atomic.Bool
 	onDead func()
 	kill   func() Death
+}
+
+// A Measured is a [Box] that knows its cost.
+type Measured interface {
+	// PeakMemory is the most bytes that the sandbox has taken from the host, or zero. It may follow Kill.
+	PeakMemory() int64
 }
 
 // startSession returns a sandbox whose agent has found the tool's program or loaded its module.
@@ -54,6 +62,7 @@ func (t *Tier) startSession(ctx context.Context, template Template, setup wire.S
 		s.Destroy()
 		return nil, err
 	}
+	s.readyAt = time.Now()
 	return s, nil
 }
 

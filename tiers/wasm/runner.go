@@ -40,7 +40,8 @@ func (r *runner) Run(ctx context.Context, call tiers.Call) (tiers.Result, error)
 		return tiers.Result{}, outcome.Interrupted(ctx, r.manifest)
 	}
 	in := r.pool.take()
-	if in == nil {
+	warm := in != nil
+	if !warm {
 		var err error
 		if in, err = r.newInstance(ctx, deadline); err != nil {
 			return tiers.Result{}, tiers.AsError(err)
@@ -52,7 +53,7 @@ func (r *runner) Run(ctx context.Context, call tiers.Call) (tiers.Result, error)
 	if err == nil && in.call.Expired() {
 		err = guest.ErrExpired // the outcome must not depend on when the engine last looked
 	}
-	result := tiers.Result{Output: in.call.Output, Fuel: fuel}
+	result := tiers.Result{Output: in.call.Output, Fuel: fuel, Memory: int64(len(in.Memory())), Warm: warm}
 	if err != nil {
 		result.Output, err = nil, r.explain(ctx, in, err)
 	}
@@ -110,6 +111,13 @@ func (r *runner) explain(ctx context.Context, in *instance, err error) *tiers.Er
 		return outcome.Crash(m, err.Error(), in.log.Bytes())
 	}
 	return tiers.Errorf(tiers.Internal, "running tool %q: %v", m.Name, err)
+}
+
+// Warm implements [tiers.Pooled].
+func (r *runner) Warm() int {
+	r.pool.mu.Lock()
+	defer r.pool.mu.Unlock()
+	return len(r.pool.idle)
 }
 
 func (r *runner) Close() error {
