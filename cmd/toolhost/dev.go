@@ -56,7 +56,12 @@ func (d *devCommand) run(cmd *cobra.Command, dir string) error {
 		return err
 	}
 	defer closeHost()
-	nats, err := d.startServer(!cmd.Flags().Changed("listen"), logger)
+	store, release, err := d.devStore(dir, logger)
+	if err != nil {
+		return err
+	}
+	defer release()
+	nats, err := d.startServer(store, !cmd.Flags().Changed("listen"), logger)
 	if err != nil {
 		return err
 	}
@@ -78,7 +83,7 @@ func (d *devCommand) run(cmd *cobra.Command, dir string) error {
 }
 
 // startServer moves to a free port if the address is taken and the user did not ask for it.
-func (d *devCommand) startServer(mayMove bool, logger *slog.Logger) (*embedded, error) {
+func (d *devCommand) startServer(store string, mayMove bool, logger *slog.Logger) (*embedded, error) {
 	address, portText, err := net.SplitHostPort(d.listen)
 	port, portErr := strconv.ParseUint(portText, 10, 16)
 	if err != nil || portErr != nil {
@@ -92,7 +97,7 @@ func (d *devCommand) startServer(mayMove bool, logger *slog.Logger) (*embedded, 
 		logger.Warn("anyone who can reach this address can call the tools", "listen", d.listen)
 	}
 	if port != 0 {
-		nats, err := startEmbedded(&server.Options{Host: address, Port: int(port)}, logger)
+		nats, err := startEmbedded(&server.Options{Host: address, Port: int(port), StoreDir: store}, logger)
 		if err == nil {
 			return nats, nil
 		} else if !mayMove {
@@ -100,7 +105,7 @@ func (d *devCommand) startServer(mayMove bool, logger *slog.Logger) (*embedded, 
 		}
 		logger.Warn("using a free port instead", "error", err)
 	}
-	return startEmbedded(&server.Options{Host: address, Port: server.RANDOM_PORT}, logger)
+	return startEmbedded(&server.Options{Host: address, Port: server.RANDOM_PORT, StoreDir: store}, logger)
 }
 
 // buildAll leaves it to the host to report a folder or a manifest that cannot be read.

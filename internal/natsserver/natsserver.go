@@ -13,10 +13,13 @@ import (
 // maxPayload leaves it to the host's ceilings to refuse a call: 8 MiB of text can take six times that as JSON.
 const maxPayload = 64 << 20
 
-// Start starts a server and returns once it accepts connections. Options are
-// completed in place; logger gets the server's warnings.
+// Start starts a server and returns once it accepts connections. It has JetStream if
+// options names a StoreDir. Options are completed in place; logger gets the server's warnings.
 func Start(options *server.Options, logger *slog.Logger) (*server.Server, error) {
 	options.NoSigs = true
+	if options.StoreDir != "" {
+		options.JetStream, options.DisableJetStreamBanner = true, true
+	}
 	if options.MaxPayload == 0 {
 		options.MaxPayload, options.MaxPending = maxPayload, 4*maxPayload
 	}

@@ -12,9 +12,25 @@ import (
 	"github.com/toolhost/toolhost/internal/natsserver"
 )
 
-// Start runs a server until the test ends, on a free port unless options names
-// one. As on a server with no configuration, max_payload is 1 MiB.
+// maxStore lets streams reserve their sizes however little of the disk is free.
+const maxStore = 1 << 40
+
+// Start runs a server with JetStream until the test ends, on a free port unless
+// options names one. As on a server with no configuration, max_payload is 1 MiB.
 func Start(t testing.TB, options *server.Options) *server.Server {
+	t.Helper()
+	options = cmp.Or(options, &server.Options{}).Clone()
+	// With operators, JetStream needs a system account, which only the test could sign.
+	if options.StoreDir == "" && len(options.TrustedKeys)+len(options.TrustedOperators) == 0 {
+		options.StoreDir = t.TempDir()
+	}
+	options.JetStreamMaxStore = cmp.Or(options.JetStreamMaxStore, maxStore)
+	options.JetStreamMaxMemory = cmp.Or(options.JetStreamMaxMemory, maxStore)
+	return StartCore(t, options)
+}
+
+// StartCore is [Start] with no JetStream, unless options asks for it.
+func StartCore(t testing.TB, options *server.Options) *server.Server {
 	t.Helper()
 	options = cmp.Or(options, &server.Options{}).Clone()
 	options.Host = "127.0.0.1"
