@@ -43,6 +43,7 @@ const (
 const (
 	none       = ""
 	filesystem = "filesystem"
+	egress     = "egress"
 )
 
 // A Func is one function that a guest can import.
@@ -61,6 +62,7 @@ var table = []Func{
 	{toolhost, "input_read", "ii:i", Served, none, "reads the call's input", inputRead},
 	{toolhost, "output_write", "ii:", Served, none, "appends to the result, up to limits.output", outputWrite},
 	{toolhost, "fail", "iii:", Served, none, "ends the call with tool_error or invalid_input", fail},
+	{toolhost, "http_request", "iiiii:i", Served, egress, "asks the broker for one HTTP request, which it checks against the grants; the only way to a network", httpRequest},
 
 	{wasi, "fd_read", "iiii:i", Served, none, "stdin is the input; files only as path_open allows", stdio(fdRead)},
 	{wasi, "fd_write", "iiii:i", Served, none, "stdout is the result, stderr the log, both bounded; files only as path_open allows", stdio(fdWrite)},
@@ -224,6 +226,20 @@ func fail(c call, a []uint64) uint32 {
 	message := c.bytes(a[1], a[2])
 	message = message[:min(len(message), maxMessage)]
 	panic(ending{guest.Failure{InvalidInput: uint32(a[0]) == 1, Message: strings.ToValidUTF8(string(message), "\uFFFD")}})
+}
+
+// httpRequest sends a request, unless its length is 0, and copies what fits of
+// the unread response. It returns how much was unread, which may be more.
+func httpRequest(c call, a []uint64) uint32 {
+	request, timeout, buffer := c.bytes(a[0], a[1]), time.Duration(uint32(a[2]))*time.Millisecond, c.bytes(a[3], a[4])
+	if len(request) > 0 {
+		if c.Response = c.HTTP(request, timeout); c.Timer.Expired() {
+			panic(ending{guest.ErrExpired})
+		}
+	}
+	unread := len(c.Response)
+	c.Response = c.Response[copy(buffer, c.Response):]
+	return uint32(unread)
 }
 
 func procExit(_ call, a []uint64) uint32 { panic(ending{guest.Exit(a[0])}) }

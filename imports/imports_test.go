@@ -21,7 +21,11 @@ func (t *timer) Expired() bool              { return t.expired }
 func (t *timer) Sleep(d time.Duration) bool { t.slept += d; return d < time.Hour }
 
 func newState() *guest.State {
-	return &guest.State{Memory: make([]byte, 4096), OutputLimit: 64, Log: &bytes.Buffer{}, Timer: &timer{}}
+	return &guest.State{Memory: make([]byte, 4096), OutputLimit: 64, Log: &bytes.Buffer{}, Timer: &timer{}, HTTP: echo}
+}
+
+func echo(request []byte, timeout time.Duration) []byte {
+	return []byte(string(request) + " within " + timeout.String())
 }
 
 func invoke(t *testing.T, s *guest.State, name string, args ...uint64) (uint32, error) {
@@ -93,6 +97,34 @@ func TestKindsTellWhatReachesFiles(t *testing.T) {
 				t.Errorf("%s outside a sandbox: errno %d, %v", f.Name, errno, err)
 			}
 		}
+	}
+}
+
+func TestOnlyTheEgressGrantReachesTheBroker(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 3))
+	for _, f := range table {
+		reached := false
+		for range 500 {
+			s := newState()
+			s.HTTP = func([]byte, time.Duration) []byte { reached = true; return nil }
+			_, _ = f.Call(s, wildArguments(random, f))
+		}
+		if reached != (f.Grant == egress) {
+			t.Errorf("%s, with the grant %q, reaches the broker: %v", f.Name, f.Grant, reached)
+		}
+	}
+}
+
+func TestAResponseIsReadInPieces(t *testing.T) {
+	s := newState()
+	copy(s.Memory, "ask")
+	for _, step := range []struct{ length, at, room, unread uint64 }{{3, 0, 0, 15}, {0, 100, 4, 15}, {0, 104, 50, 11}, {0, 200, 50, 0}} {
+		if unread, err := invoke(t, s, "http_request", 0, step.length, 1500, step.at, step.room); uint64(unread) != step.unread || err != nil {
+			t.Errorf("%+v: %d, %v", step, unread, err)
+		}
+	}
+	if got := string(s.Memory[100:116]); got != "ask within 1.5s\x00" {
+		t.Errorf("got %q", got)
 	}
 }
 

@@ -3,7 +3,14 @@ package tiers
 import (
 	"context"
 	"io"
+	"time"
 )
+
+// MaxHTTPHead bounds a request's URL and header, and a response's header, in bytes.
+const MaxHTTPHead = 64 << 10
+
+// HTTPHeadTooLarge is the [HTTPRequest.Fault] of a request that passes [MaxHTTPHead].
+const HTTPHeadTooLarge = "its URL and header take more than 64 KiB"
 
 // Egress is one call's only way to a network. It is safe for concurrent use.
 type Egress interface {
@@ -18,6 +25,10 @@ type HTTPRequest struct {
 	Header      []HTTPField
 	// Body may be nil.
 	Body io.Reader
+	// Timeout, if not zero, shortens the time that the request may take.
+	Timeout time.Duration
+	// Fault, if set, is why the request could not be read. It is refused, and recorded.
+	Fault string
 }
 
 // An HTTPField is one line of a header.

@@ -36,6 +36,11 @@ type State struct {
 	Timer Timer
 	// Files serves a WASI file function. It is nil except inside a sandbox, under the filesystem grant.
 	Files func(name string, args []uint64) (errno uint32)
+
+	// HTTP hands a request to the egress broker, and waits until its response is whole or the call has expired.
+	HTTP func(request []byte, timeout time.Duration) (response []byte)
+	// Response is what the guest has not read yet of the last one.
+	Response []byte
 }
 
 // A Timer knows when a call must end.

@@ -24,6 +24,8 @@ type instance struct {
 	stack []uint64
 	slept time.Duration // during start-up; a frozen clock goes on from there
 
+	egress tiers.Egress // the present call's
+
 	start, main engine.Func // start is nil unless it is part of each call
 
 	// These are set if the instance comes from a snapshot.
@@ -37,6 +39,7 @@ func (in *instance) begin(ctx context.Context, deadline time.Time, call tiers.Ca
 	c.Context, c.Deadline = ctx, deadline
 	c.Input, c.Seed, c.Seeded, c.Output = call.Input, call.Input, false, nil
 	c.Slept, c.WallClockReads, c.RandomReads = in.slept, 0, 0
+	in.egress, c.Response = call.Egress, nil
 	in.log = outcome.Log{Limit: call.LogLimit}
 }
 

@@ -133,6 +133,7 @@ func (r *runner) instantiate(memory int64) (*instance, error) {
 	in := &instance{stack: make([]uint64, max(r.program.Globals, 3))}
 	in.call.OutputLimit, in.call.Deterministic, in.call.StdoutIsLog = r.manifest.Limits.Output, r.manifest.Deterministic, r.program.SDK
 	in.call.Log, in.call.Timer = &in.log, &in.call
+	in.call.HTTP = in.http
 	var err error
 	in.Instance, err = r.module.Instantiate(engine.Config{Call: &in.call, MemoryLimit: r.manifest.Limits.Memory, Dirs: r.dirs})
 	if err != nil {
