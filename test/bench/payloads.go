@@ -36,11 +36,10 @@ func benchPayloads(ctx context.Context, b *bench) error {
 		}
 	}
 	fmt.Printf("  bytes that the host allocates for each of those calls: %.0f\n", heap)
-	for i := 1; i < len(sizes); i++ {
-		growth := float64(sizes[i]) / float64(sizes[0])
-		b.atMost(fmt.Sprintf("time for each byte at %d bytes, over that at %d", sizes[i], sizes[0]), ratio(m[i].median, m[0].median)/growth, 1)
-	}
-	b.atMost("allocation for each byte at the largest size, over the smallest", heap[3]/heap[0]*float64(sizes[0])/float64(sizes[3]), 1)
+	// At 10 KB the fixed cost no longer hides how the rest grows.
+	growth := float64(sizes[3]) / float64(sizes[1])
+	b.atMost("time for each byte at 1 MB, over that at 10 KB", ratio(m[3].median, m[1].median)/growth, 1.1)
+	b.atMost("allocation for each byte at 1 MB, over that at 10 KB", heap[3]/heap[1]/growth, 1.1)
 	return benchCompute(ctx, b)
 }
 

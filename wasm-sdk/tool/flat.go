@@ -122,15 +122,20 @@ const (
 
 // plainRun returns how much of s needs no escape, and whether that is all ASCII.
 func plainRun(s string) (length int, ascii bool) {
-	var all byte
-	for i := 0; i < len(s); i++ {
-		c := s[i]
-		if c < ' ' || c == '"' || c == '\\' {
-			return i, all < utf8.RuneSelf
+	const ones, highBits = 0x0101010101010101, 0x8080808080808080
+	var all uint64
+	// Eight bytes at a time: a subtraction sets the high bit of a byte that is below a space, or has been made zero.
+	for start := unsafe.Pointer(unsafe.StringData(s)); length+8 <= len(s); length += 8 {
+		w := *(*uint64)(unsafe.Add(start, length))
+		if ((w-ones*' ')|((w^ones*'"')-ones)|((w^ones*'\\')-ones))&^w&highBits != 0 {
+			break
 		}
-		all |= c
+		all |= w
 	}
-	return len(s), all < utf8.RuneSelf
+	for ; length < len(s) && s[length] >= ' ' && s[length] != '"' && s[length] != '\\'; length++ {
+		all |= uint64(s[length])
+	}
+	return length, all&highBits == 0
 }
 
 func readString(text []byte) (value string, rest []byte, ok bool) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"reflect"
+	"slices"
 	"testing"
 	"time"
 	"unsafe"
@@ -18,7 +19,7 @@ type flatSample struct {
 	Big     int64
 	Yes     bool `json:"yes,omitempty"`
 	Skipped any  `json:"-"`
-	hidden  any 
+	hidden  any
 }
 
 func TestOnlyPlainStructsAreFlat(t *testing.T) {
@@ -89,4 +90,23 @@ func FuzzFlatAgreesWithEncodingJSON(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestPlainRunSeesEveryByteAtEveryPlace(t *testing.T) {
+	for _, filler := range []byte{'a', ' ', '#', ']', 0x80, 0xa2, 0xff} {
+		for c := range 256 {
+			for at := range 19 {
+				text := bytes.Repeat([]byte{filler}, 19)
+				text[at] = byte(c)
+				want := len(text)
+				if c < ' ' || c == '"' || c == '\\' {
+					want = at
+				}
+				wantASCII := !slices.ContainsFunc(text[:want], func(b byte) bool { return b >= 0x80 })
+				if n, ascii := plainRun(string(text)); n != want || ascii != wantASCII {
+					t.Fatalf("%q: got %d, %v; want %d, %v", text, n, ascii, want, wantASCII)
+				}
+			}
+		}
+	}
 }
