@@ -39,8 +39,8 @@ type subject struct {
 var subjects = []subject{
 	{name: "wasmtime", require: requireCgo, open: openWasm("wasmtime")},
 	{name: "wazero", require: func(testing.TB) {}, open: openWasm("wazero")},
-	{name: "gvisor", can: commands | files | sandboxes, require: installtest.Require, open: openGVisor(0)},
-	{name: "gvisor-warm", can: commands | files | sandboxes | pooled, require: installtest.Require, open: openGVisor(1)},
+	{name: "gvisor", can: commands | files | sandboxes, require: requireInstalled, open: openGVisor(0)},
+	{name: "gvisor-warm", can: commands | files | sandboxes | pooled, require: requireInstalled, open: openGVisor(1)},
 }
 
 func requireCgo(t testing.TB) {
@@ -63,3 +63,5 @@ func openGVisor(warm int) func(string, map[string]string) (tiers.Tier, error) {
 		}})
 	}
 }
+
+func requireInstalled(t testing.TB) { installtest.Require(t) }
