@@ -35,6 +35,10 @@ type Listing struct {
 	Refusal string
 	// Timeout is how long one call may run.
 	Timeout time.Duration
+	// ReadOnly means that its grants let it change nothing outside its call, and OpenWorld that it can reach a network.
+	ReadOnly, OpenWorld bool
+	// Idempotent means that a call is safe to run twice, and FilesOut that the result has "files".
+	Idempotent, FilesOut bool
 }
 
 // List returns the tools, sorted by name. Broken ones are left out.
@@ -51,6 +55,7 @@ func (h *Host) List() []Listing {
 			Review: string(t.verdict.State), ReviewDetail: t.verdict.Detail, Notes: slices.Clone(t.verdict.Notes),
 			Timeout: t.Limits.Timeout,
 		}
+		listing.describeEffects(&t.Manifest)
 		if c.held[name] {
 			listing.Notes = append(listing.Notes, "its folder has changed, and this is the last approved version")
 		}

@@ -24,7 +24,8 @@ const (
 // leftOut reports whether a file is neither pinned nor given to the tool. The
 // manifest is pinned by its meaning, so its comments must be out of the tool's reach.
 func leftOut(name string) bool {
-	return toolfolder.IsManifest(name) || name == toolfolder.LockName || strings.HasPrefix(name, "."+toolfolder.LockName) ||
+	return toolfolder.IsManifest(name) || name == toolfolder.TestsName || name == toolfolder.LockName ||
+		strings.HasPrefix(name, "."+toolfolder.LockName) ||
 		slices.Contains([]string{".git", ".DS_Store", "__pycache__"}, path.Base(name))
 }
 

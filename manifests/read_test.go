@@ -105,7 +105,7 @@ func TestFolderDigestCoversWhatTheToolSees(t *testing.T) {
 			seen[digest] = true
 		}
 	}
-	maps.Copy(base, files{"tool.yaml": commandTool + "# note", "tools.lock": "", ".git/HEAD": "", "lib/__pycache__/a.pyc": ""})
+	maps.Copy(base, files{"tool.yaml": commandTool + "# note", "tools.lock": "", "tests.yaml": "", ".git/HEAD": "", "lib/__pycache__/a.pyc": ""})
 	if got := base.read(t); got.Digest != tool.Digest || len(got.Folder) != 2 {
 		t.Errorf("files that are left out changed the folder: %v", got.Folder)
 	}

@@ -12,7 +12,7 @@ type Tool struct {
 	// Imports is what Module imports, each as "module.name", sorted.
 	Imports []string
 	// Folder is the tool's folder, sorted by path, when it runs a Command or a Plugin.
-	// It leaves out the manifest, the lock file, .git and caches.
+	// It leaves out the manifest, tests.yaml, the lock file, .git and caches.
 	Folder []FolderEntry
 	// Digest is "sha256:" and the hex digest of Module or Folder.
 	Digest string

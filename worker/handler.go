@@ -53,6 +53,7 @@ func (h *handler) list(*nats.Msg) {
 			InputSchema: t.InputSchema, OutputSchema: t.OutputSchema,
 			Review: t.Review, ReviewDetail: t.ReviewDetail, Notes: t.Notes, Refusal: t.Refusal,
 			Tier: t.Tier, Reasons: reasons, TimeoutMillis: t.Timeout.Milliseconds(),
+			ReadOnly: t.ReadOnly, OpenWorld: t.OpenWorld, Idempotent: t.Idempotent, FilesOut: t.FilesOut,
 		})
 	}
 	var err error

@@ -10,6 +10,8 @@ import (
 const (
 	// LockName is the name of the file of approvals.
 	LockName = "tools.lock"
+	// TestsName is the name of the file of a tool's test cases.
+	TestsName = "tests.yaml"
 	// MaxDepth is how far below a folder of tools a tool may be.
 	MaxDepth = 4
 )

@@ -136,6 +136,12 @@ type Tool struct {
 	Refusal string   `json:"refusal,omitempty"`
 	// TimeoutMillis is how long one call may run.
 	TimeoutMillis int64 `json:"timeout_ms"`
+	// ReadOnly means that its grants let it change nothing outside its call, and OpenWorld that it can reach a network.
+	ReadOnly  bool `json:"read_only"`
+	OpenWorld bool `json:"open_world"`
+	// Idempotent means that a call is safe to run twice, and FilesOut that the result has "files".
+	Idempotent bool `json:"idempotent"`
+	FilesOut   bool `json:"files_out"`
 }
 
 // List returns one worker's tools, sorted by name. Every error is a [*tiers.Error].
