@@ -8,7 +8,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	"github.com/toolhost/toolhost/host/egress"
@@ -33,6 +32,10 @@ type Request struct {
 	// TraceParent is the W3C trace context of the caller, for [Config.Observe].
 	TraceParent string
 
+	// Charged means that the call has been counted against its caller's rate: by [Host.Charge], or by another host.
+	Charged bool
+	// MayDecline lets a call that this host cannot start fail with [*Declined].
+	MayDecline bool
 	// Divert, if set, is called on a goroutine of its own once the call has
 	// queued for a few milliseconds, with a context that ends when the wait
 	// does. If it names a better place before then, the call fails with [*Diverted].
@@ -69,7 +72,7 @@ var (
 	byteOrderMark = []byte("\ufeff")
 )
 
-// Call runs a tool. Every error is a [*tiers.Error], but for the [*Diverted] that a request may ask for.
+// Call runs a tool. Every error is a [*tiers.Error], but for the [*Diverted] or [*Declined] that a request may ask for.
 func (h *Host) Call(ctx context.Context, req Request) (Result, error) {
 	result := Result{ID: newID(), Times: Times{Start: time.Now()}}
 	var failure *tiers.Error
@@ -77,6 +80,9 @@ func (h *Host) Call(ctx context.Context, req Request) (Result, error) {
 	if err != nil {
 		if diverted, ok := errors.AsType[*Diverted](err); ok {
 			return Result{}, diverted
+		}
+		if declined := decline(&req, &result, err); declined != nil {
+			return Result{}, declined
 		}
 		result.Output, failure = nil, tiers.AsError(err)
 	}
@@ -89,10 +95,14 @@ func (h *Host) Call(ctx context.Context, req Request) (Result, error) {
 func (h *Host) call(ctx context.Context, req *Request, result *Result) (err error) {
 	defer h.contain(&err, req.Tool)
 
-	if err := h.applyCallerRules(req); err != nil {
+	counted, err := h.admitCaller(req)
+	if counted {
+		defer h.accounts.leave(req.Caller)
+	}
+	if err != nil {
 		return err
 	}
-	t, err := h.acquire(req.Tool)
+	t, err := h.acquire(req.Tool, req.Caller)
 	if err != nil {
 		return err
 	}
@@ -103,9 +113,8 @@ func (h *Host) call(ctx context.Context, req *Request, result *Result) (err erro
 			return err
 		}
 	}
-	if req.Version != "" && strings.TrimPrefix(req.Version, "v") != strings.TrimPrefix(t.Version, "v") {
-		return tiers.Errorf(tiers.UnknownTool,
-			"tool %q is served at version %q, not %.64q; ask for that version, or for none", t.Name, t.Version, req.Version)
+	if err := t.checkVersion(req.Version); err != nil {
+		return err
 	}
 	if err := h.checkInputSize(t, len(req.Input)); err != nil {
 		return err

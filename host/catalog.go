@@ -47,24 +47,37 @@ func (h *Host) List() []Listing {
 	tools := c.byName
 	list := make([]Listing, 0, len(tools))
 	for _, name := range slices.Sorted(maps.Keys(tools)) {
-		t := tools[name].current()
-		listing := Listing{
-			Name: name, Version: t.Version, Description: t.Description,
-			InputSchema: slices.Clone(t.listedInput), OutputSchema: slices.Clone(t.listedOutput),
-			Tier: t.verdict.Tier, Reasons: slices.Clone(t.verdict.Reasons),
-			Review: string(t.verdict.State), ReviewDetail: t.verdict.Detail, Notes: slices.Clone(t.verdict.Notes),
-			Timeout: t.Limits.Timeout,
-		}
-		listing.describeEffects(&t.Manifest)
-		if c.held[name] {
-			listing.Notes = append(listing.Notes, "its folder has changed, and this is the last approved version")
-		}
-		if t.verdict.refusal != nil {
-			listing.Refusal = t.verdict.refusal.Message
-		}
-		list = append(list, listing)
+		list = append(list, c.listing(tools[name].current()))
 	}
 	return list
+}
+
+// Lookup returns one tool's entry in [Host.List].
+func (h *Host) Lookup(name string) (Listing, bool) {
+	c := h.catalog.Load()
+	t := c.byName[name]
+	if t == nil {
+		return Listing{}, false
+	}
+	return c.listing(t.current()), true
+}
+
+func (c *catalog) listing(t *tool) Listing {
+	listing := Listing{
+		Name: t.Name, Version: t.Version, Description: t.Description,
+		InputSchema: slices.Clone(t.listedInput), OutputSchema: slices.Clone(t.listedOutput),
+		Tier: t.verdict.Tier, Reasons: slices.Clone(t.verdict.Reasons),
+		Review: string(t.verdict.State), ReviewDetail: t.verdict.Detail, Notes: slices.Clone(t.verdict.Notes),
+		Timeout: t.Limits.Timeout,
+	}
+	listing.describeEffects(&t.Manifest)
+	if c.held[t.Name] {
+		listing.Notes = append(listing.Notes, "its folder has changed, and this is the last approved version")
+	}
+	if t.verdict.refusal != nil {
+		listing.Refusal = t.verdict.refusal.Message
+	}
+	return listing
 }
 
 // install makes next the catalog, and retires the tools that it drops.
@@ -78,12 +91,12 @@ func (h *Host) install(next *catalog) {
 }
 
 // acquire returns the named tool, which the caller must release.
-func (h *Host) acquire(name string) (*tool, error) {
+func (h *Host) acquire(name, caller string) (*tool, error) {
 	for {
 		c := h.catalog.Load()
 		t := c.byName[name]
 		if t == nil {
-			return nil, c.missing(name)
+			return nil, c.missing(name, func(other string) bool { return h.Shows(caller, other) })
 		}
 		if t = t.current(); t.acquire() {
 			return t, nil
@@ -91,14 +104,16 @@ func (h *Host) acquire(name string) (*tool, error) {
 	}
 }
 
-func (c *catalog) missing(name string) *tiers.Error {
+// missing suggests only a name that the caller is shown.
+func (c *catalog) missing(name string, shown func(string) bool) *tiers.Error {
 	if c.closed {
 		return tiers.Errorf(tiers.Busy, "this host is shutting down; %.64q did not run, so try again", name)
 	}
 	if err := c.broken[name]; err != nil {
 		return tiers.Errorf(tiers.Internal, "tool %q is broken, and its author must mend it: %v", name, err)
 	}
-	if meant, ok := nearest.Name(name, slices.Collect(maps.Keys(c.byName))); ok {
+	names := slices.DeleteFunc(slices.Collect(maps.Keys(c.byName)), func(other string) bool { return !shown(other) })
+	if meant, ok := nearest.Name(name, names); ok {
 		return tiers.Errorf(tiers.UnknownTool, "no tool is named %.64q; did you mean %q?", name, meant)
 	}
 	return tiers.Errorf(tiers.UnknownTool, "no tool is named %.64q; list the tools to see their names", name)

@@ -94,6 +94,8 @@ type Host struct {
 	catalog atomic.Pointer[catalog]
 	rules   atomic.Pointer[rules]
 
+	accounts accounts
+
 	loading  sync.Mutex     // held by Load, Close and an expiry
 	expiry   *time.Timer    // guarded by loading
 	retiring sync.WaitGroup // tools whose runners are not yet closed

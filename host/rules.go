@@ -11,7 +11,6 @@ import (
 	"github.com/toolhost/toolhost/internal/nearest"
 	"github.com/toolhost/toolhost/internal/placement"
 	"github.com/toolhost/toolhost/internal/policy"
-	"github.com/toolhost/toolhost/tiers"
 )
 
 // rules is the last good policy and lock. It never changes: a reload swaps in another.
@@ -117,16 +116,6 @@ func (h *Host) scheduleExpiry(c *catalog) {
 			h.placeAgain()
 		}
 	})
-}
-
-// applyCallerRules raises the request's tier to its caller's floor.
-func (h *Host) applyCallerRules(req *Request) error {
-	callers := &h.rules.Load().Policy.Callers
-	if callers.RefuseAnonymous && req.Caller == "" {
-		return tiers.Errorf(tiers.Denied, "the policy refuses anonymous calls; call as a named caller, whose name ends the subject")
-	}
-	req.MinTier = max(req.MinTier, callers.Floor(req.Caller))
-	return nil
 }
 
 // holdApproved swaps in the version being served for each folder that changed to something not approved.

@@ -122,22 +122,6 @@ func parseFloor(v yamlfile.Value) manifests.Tier {
 	return tier(fields(v, "floor")["floor"])
 }
 
-func parseCallers(v, allowAnonymous yamlfile.Value) Callers {
-	c := Callers{Floors: map[string]manifests.Tier{}}
-	for _, caller := range entries(v) {
-		if caller.Key == "*" {
-			c.Others = parseFloor(caller.Value)
-			continue
-		}
-		if !callerPattern.MatchString(caller.Key) {
-			caller.Failf(`a caller is one token of a NATS subject, with no dot, space or wildcard; "*" alone means all others`)
-		}
-		c.Floors[caller.Key] = parseFloor(caller.Value)
-	}
-	c.RefuseAnonymous = (len(c.Floors) > 0 || allowAnonymous.IsSet()) && !allowAnonymous.Bool()
-	return c
-}
-
 func parseLimits(v yamlfile.Value) manifests.Limits {
 	f := fields(v, "fuel", "memory", "timeout", "output", "cpu", "processes", "scratch")
 	limits := manifests.Limits{

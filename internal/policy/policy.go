@@ -38,22 +38,6 @@ type Policy struct {
 	Audit  Audit
 }
 
-// Callers holds the rules for those who call.
-type Callers struct {
-	// Floors has each caller that the policy names. Others is the floor of the rest, anonymous ones included.
-	Floors          map[string]manifests.Tier
-	Others          manifests.Tier
-	RefuseAnonymous bool
-}
-
-// Floor returns the weakest tier for a caller's calls.
-func (c *Callers) Floor(caller string) manifests.Tier {
-	if floor, named := c.Floors[caller]; named {
-		return floor
-	}
-	return c.Others
-}
-
 // Ceilings changes the stated ceilings. A zero field keeps the default. Sizes are in bytes.
 type Ceilings struct {
 	Input, Output, Log, Files int64

@@ -52,7 +52,7 @@ func TestEveryKey(t *testing.T) {
 	dir := t.TempDir()
 	want := &policy.Policy{
 		Floor: manifests.GVisor, ToolFloors: map[string]manifests.Tier{"pdf": manifests.MicroVM},
-		Callers:      policy.Callers{Floors: map[string]manifests.Tier{"intern": manifests.MicroVM}, Others: manifests.Wasm, RefuseAnonymous: true},
+		Callers:      policy.Callers{Named: map[string]*policy.Caller{"intern": {Floor: manifests.MicroVM}}, Others: policy.Caller{Floor: manifests.Wasm}, RefuseAnonymous: true},
 		AllowedTiers: []manifests.Tier{manifests.GVisor, manifests.MicroVM},
 		Limits:       manifests.Limits{Fuel: 1e9, Memory: 1 << 30, Timeout: time.Minute, Output: 1 << 20, CPU: 2, Processes: 10, Scratch: 1 << 30},
 		Ceilings: policy.Ceilings{

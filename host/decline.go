@@ -1,0 +1,95 @@
+package host
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/toolhost/toolhost/manifests"
+	"github.com/toolhost/toolhost/tiers"
+)
+
+// A Declined error ends a call, with [Request.MayDecline], that this host cannot
+// start and another might. The tool did not run, and nothing is recorded: if the
+// call goes nowhere else, pass Cause to [Host.Refuse].
+type Declined struct {
+	// Cause is what the call would have failed with.
+	Cause *tiers.Error
+	// Limited means that the caller is at its own concurrency, so the call should wait and not move.
+	Limited bool
+	// MinTier is the request's, raised to its caller's floor.
+	MinTier manifests.Tier
+}
+
+func (d *Declined) Error() string { return "declined: " + d.Cause.Error() }
+
+// decline returns nil for a failure that would be the same anywhere.
+func decline(req *Request, result *Result, err error) *Declined {
+	if !req.MayDecline || result.Tier != 0 {
+		return nil
+	}
+	if declined, ok := errors.AsType[*Declined](err); ok {
+		return declined
+	}
+	switch cause := tiers.AsError(err); cause.Code {
+	case tiers.UnknownTool, tiers.TierUnavailable, tiers.Busy, tiers.Internal:
+		return &Declined{Cause: cause, MinTier: req.MinTier}
+	default:
+		return nil
+	}
+}
+
+// An Offer is what a host could do with a call now.
+type Offer struct {
+	// Tier is where it would run.
+	Tier manifests.Tier
+	// Room means that a slot is free. Loaded means that the tool is ready in that
+	// tier; otherwise the tier may yet turn out to be unavailable.
+	Room, Loaded bool
+	// Allowance is the longest that the call could take, queued and running.
+	Allowance time.Duration
+}
+
+// Offer says how this host would serve a call, or why it would not. It loads
+// nothing. With no version, any will do.
+func (h *Host) Offer(name, version string, minTier manifests.Tier) (Offer, *tiers.Error) {
+	t := h.catalog.Load().byName[name]
+	if t == nil {
+		return Offer{}, tiers.Errorf(tiers.UnknownTool, "no tool is named %.64q", name)
+	}
+	t = t.current()
+	if err := t.checkVersion(version); err != nil {
+		return Offer{}, err
+	}
+	for {
+		s, err := t.siteFor(minTier)
+		if err != nil {
+			return Offer{}, tiers.AsError(err)
+		}
+		l := s.load.Load()
+		if l != nil && l.finished() && l.failureStands() {
+			if !errors.Is(l.err, tiers.TierUnavailable) || s == t.sites[len(t.sites)-1] {
+				return Offer{}, tiers.AsError(l.err)
+			}
+			minTier = s.lane.level + 1
+			continue
+		}
+		return Offer{
+			Tier: s.lane.level, Room: s.lane.gate.hasRoom(), Loaded: l != nil && l.finished() && l.err == nil,
+			Allowance: s.lane.gate.capacity.Wait + t.Limits.Timeout,
+		}, nil
+	}
+}
+
+func (t *tool) checkVersion(version string) *tiers.Error {
+	if version == "" || strings.TrimPrefix(version, "v") == strings.TrimPrefix(t.Version, "v") {
+		return nil
+	}
+	return tiers.Errorf(tiers.UnknownTool,
+		"tool %q is served at version %q, not %.64q; ask for that version, or for none", t.Name, t.Version, version)
+}
+
+// failureStands reports whether a finished load failed too lately to be tried again.
+func (l *load) failureStands() bool {
+	return l.err != nil && time.Since(l.ended) < retryLoadAfter && !errors.Is(l.err, tiers.Busy)
+}
