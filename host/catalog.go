@@ -23,6 +23,8 @@ type catalog struct {
 // A Listing describes a tool that is served.
 type Listing struct {
 	Name, Version, Description string
+	// Digest is that of its code.
+	Digest string
 	// InputSchema and OutputSchema are nil for none.
 	InputSchema, OutputSchema json.RawMessage
 	// Tier is the weakest tier that the tool may run in, and Reasons is why.
@@ -64,7 +66,7 @@ func (h *Host) Lookup(name string) (Listing, bool) {
 
 func (c *catalog) listing(t *tool) Listing {
 	listing := Listing{
-		Name: t.Name, Version: t.Version, Description: t.Description,
+		Name: t.Name, Version: t.Version, Description: t.Description, Digest: t.Digest,
 		InputSchema: slices.Clone(t.listedInput), OutputSchema: slices.Clone(t.listedOutput),
 		Tier: t.verdict.Tier, Reasons: slices.Clone(t.verdict.Reasons),
 		Review: string(t.verdict.State), ReviewDetail: t.verdict.Detail, Notes: slices.Clone(t.verdict.Notes),

@@ -49,7 +49,7 @@ func (h *handler) list(*nats.Msg) {
 			reasons[i] = reason.String()
 		}
 		tools = append(tools, client.Tool{
-			Name: t.Name, Version: t.Version, Description: t.Description,
+			Name: t.Name, Version: t.Version, Description: t.Description, Digest: t.Digest,
 			InputSchema: t.InputSchema, OutputSchema: t.OutputSchema,
 			Review: t.Review, ReviewDetail: t.ReviewDetail, Notes: t.Notes, Refusal: t.Refusal,
 			Tier: t.Tier, Reasons: reasons, TimeoutMillis: t.Timeout.Milliseconds(),

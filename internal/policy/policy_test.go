@@ -60,6 +60,7 @@ func TestEveryKey(t *testing.T) {
 		},
 		RefuseUnreviewed: true, Signatures: 2, Reviewers: map[lockfile.Key]string{aliceKey: "alice", bobKey: "bob"},
 		Revoked: policy.Revoked{Keys: map[lockfile.Key]bool{aliceKey: true}, Digests: map[string]bool{digest: true}, Exceptions: map[string]bool{"pdf": true}},
+		Audit:   policy.Audit{Tools: map[string]bool{}, Callers: map[string]bool{}},
 		Mounts:  map[string]string{"reference": filepath.Join(dir, "data", "ref")},
 		Egress: policy.Egress{
 			AllowPrivate: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16")},

@@ -122,6 +122,8 @@ type Tool struct {
 	Name        string `json:"name"`
 	Version     string `json:"version"`
 	Description string `json:"description"`
+	// Digest is that of its code.
+	Digest string `json:"digest"`
 	// InputSchema and OutputSchema are JSON Schema 2020-12, or null for none.
 	InputSchema  json.RawMessage `json:"input_schema"`
 	OutputSchema json.RawMessage `json:"output_schema"`
