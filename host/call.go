@@ -31,6 +31,8 @@ type Request struct {
 	Deadline time.Time
 	// TraceParent is the W3C trace context of the caller, for [Config.Observe].
 	TraceParent string
+	// Watch is as in [tiers.Call].
+	Watch func(tiers.Event)
 
 	// Charged means that the call has been counted against its caller's rate: by [Host.Charge], or by another host.
 	Charged bool
@@ -160,7 +162,7 @@ func (h *Host) callAt(ctx context.Context, site *site, req *Request, result *Res
 	if err := ctx.Err(); err != nil {
 		return notStarted(err, t.Name)
 	}
-	call := tiers.Call{ID: result.ID, Input: input, Files: files, LogLimit: h.config.MaxLog}
+	call := tiers.Call{ID: result.ID, Input: input, Files: files, LogLimit: h.config.MaxLog, Watch: req.Watch}
 	if !req.Deadline.IsZero() {
 		if left := time.Until(req.Deadline); left <= 0 {
 			return notStarted(context.DeadlineExceeded, t.Name)

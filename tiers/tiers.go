@@ -56,6 +56,9 @@ type Call struct {
 	LogLimit int
 	// Egress takes the tool's requests until Run returns. Nil means that it can make none.
 	Egress Egress
+	// Watch, if set, gets the tool's progress, and its log up to LogLimit, as they are
+	// written. It is called in order, never after Run returns, and must not block.
+	Watch func(Event)
 }
 
 // A Result is what a call produced.

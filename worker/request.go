@@ -59,11 +59,10 @@ func readHeader(req *host.Request, name, value string) error {
 		req.Version = value
 	case strings.EqualFold(name, wire.TraceParent):
 		req.TraceParent = value
-	case strings.EqualFold(name, wire.IdempotencyKey):
-		// No tool can have an effect outside its call, so running it again is as good as remembering.
+	case isOption(name):
 	case len(name) >= len(headerFamily) && strings.EqualFold(name[:len(headerFamily)], headerFamily):
 		// A misspelt minimum tier must not pass for none.
-		return fmt.Errorf("there is no such header; %s", nearest.Hint(name, []string{wire.MinTier, wire.Timeout, wire.Version, wire.IdempotencyKey}))
+		return fmt.Errorf("there is no such header; %s", nearest.Hint(name, append([]string{wire.MinTier, wire.Timeout, wire.Version}, optionHeaders...)))
 	}
 	return nil
 }

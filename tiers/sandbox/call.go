@@ -82,7 +82,7 @@ func (s *session) converse(call tiers.Call, maxFileBytes int64, r *reply) (first
 	var streams sync.WaitGroup
 	streams.Go(func() { check(s.sendInput(call.Input)) })
 	streams.Go(func() { check(s.readOutput(r)) })
-	streams.Go(func() { _, _ = io.Copy(&r.log, s.conn.Log) }) // a broken stream shows on the others
+	streams.Go(func() { s.readLog(call, &r.log) })
 	check(s.control(call, maxFileBytes, r))
 	streams.Wait()
 	if first == nil && !r.failed() && int64(len(r.output)) != r.exit.OutputSize {
@@ -107,6 +107,7 @@ func (s *session) readOutput(r *reply) (err error) {
 
 func (s *session) control(call tiers.Call, maxFileBytes int64, r *reply) (err error) {
 	request := wire.Call{ID: call.ID, InputSize: int64(len(call.Input)), Timeout: time.Until(call.Deadline), LogLimit: call.LogLimit}
+	request.Watch = call.Watch != nil
 	for _, file := range call.Files {
 		request.Files = append(request.Files, wire.File{Name: file.Name, Size: int64(len(file.Data))})
 	}

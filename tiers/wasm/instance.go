@@ -40,7 +40,7 @@ func (in *instance) begin(ctx context.Context, deadline time.Time, call tiers.Ca
 	c.Input, c.Seed, c.Seeded, c.Output = call.Input, call.Input, false, nil
 	c.Slept, c.WallClockReads, c.RandomReads = in.slept, 0, 0
 	in.egress, c.Response = call.Egress, nil
-	in.log = outcome.Log{Limit: call.LogLimit}
+	in.log = outcome.Log{Limit: call.LogLimit, Watch: call.Watch}
 }
 
 // end lets go of the call's data, and returns its log.

@@ -72,6 +72,9 @@ type Request struct {
 	MinTier manifests.Tier
 	// TraceParent is the W3C trace context to continue.
 	TraceParent string
+	// Watch, if set, gets the tool's progress and log as it runs. It is
+	// called in order, on another goroutine, and never after Call returns.
+	Watch func(tiers.Event)
 }
 
 // A Result is what a call produced. A call that a worker failed has one too, without Output.
@@ -88,9 +91,9 @@ type Result struct {
 
 // Call runs a tool. Every error is a [*tiers.Error].
 //
-// The worker stops the tool at ctx's deadline. Give ctx one: a worker that
+// The worker stops the tool when ctx ends. Give ctx a deadline: a worker that
 // dies sends nothing, and Call waits for as long as ctx lasts.
-func (c *Client) Call(ctx context.Context, req Request) (Result, error) {
+func (c *Client) Call(ctx context.Context, req Request) (_ Result, err error) {
 	if !wire.IsToken(req.Tool) {
 		return Result{}, tiers.Errorf(tiers.UnknownTool, "no tool can be named %.64q; a name has only letters, digits, _ and -", req.Tool)
 	}
@@ -104,6 +107,11 @@ func (c *Client) Call(ctx context.Context, req Request) (Result, error) {
 	setHeader(&msg, wire.Version, req.Version)
 	setHeader(&msg, wire.MinTier, req.MinTier.String())
 	setHeader(&msg, wire.TraceParent, req.TraceParent)
+	done, err := c.follow(ctx, &msg, req.Watch)
+	if err != nil {
+		return Result{}, err
+	}
+	defer func() { done(err) }()
 	backoff := firstBackoff
 	for retries := 0; ; retries++ {
 		if deadline, ok := ctx.Deadline(); ok {

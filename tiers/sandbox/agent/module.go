@@ -77,7 +77,13 @@ func (w *module) run(call *wire.Call, input io.Reader, output, log io.Writer) wi
 	if _, err := io.ReadFull(input, c.Input); err != nil {
 		return wire.Exit{Error: tiers.AsError(err)}
 	}
+	if call.Watch {
+		c.Watch = func(e tiers.Event) { _, _ = log.Write(outcome.Line(e)) }
+	}
 	result, err := w.runner.Run(context.Background(), c)
+	if call.Watch {
+		_, _ = log.Write([]byte{0})
+	}
 	_, _ = output.Write(result.Output) // the host sees a broken stream for itself
 	_, _ = log.Write(result.Log)
 	exit := wire.Exit{Fuel: result.Fuel, OutputSize: int64(len(result.Output))}

@@ -44,7 +44,7 @@ func main() {
 			calls++
 		}
 	case "sleep":
-		fmt.Fprint(os.Stderr, "sleeping")
+		fmt.Fprintf(os.Stderr, "%ssleeping", body)
 		time.Sleep(time.Hour)
 	case "hold":
 		for range n {

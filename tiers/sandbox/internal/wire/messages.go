@@ -77,6 +77,8 @@ type Call struct {
 	Timeout   time.Duration
 	LogLimit  int
 	Files     []File `json:",omitempty"`
+	// Watch asks for a module's events on [Conn.Log], and a zero byte, ahead of its log.
+	Watch bool `json:",omitempty"`
 }
 
 // Exit ends a call. The bytes of Files follow it.
