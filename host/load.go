@@ -139,7 +139,7 @@ func refuseDuplicates(candidates []*candidate) {
 func (h *Host) prepare(ctx context.Context, r *rules, source *manifests.Tool, previous *tool) (_ *tool, err error) {
 	defer h.contain(&err, source.Name)
 	v := h.place(r, source, time.Now())
-	if previous != nil && reflect.DeepEqual(previous.source, source) && previous.has(v) {
+	if previous != nil && reflect.DeepEqual(previous.source, source) && previous.has(v) && !previous.stale(ctx) {
 		return previous, nil
 	}
 	return h.newTool(ctx, source, v)

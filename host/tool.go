@@ -113,13 +113,12 @@ func (h *Host) newTool(ctx context.Context, source *manifests.Tool, v *verdict) 
 		return nil, fmt.Errorf("%s: output_schema: %w", source.Path, err)
 	}
 	t := h.assembleTool(source, v, input, output)
-	if len(t.sites) == 0 {
-		_, err = t.siteFor(0)
-	}
-	for _, s := range t.sites {
+	s, err := t.siteFor(0)
+	for err == nil {
 		if _, err = h.runnerAt(ctx, s, time.Time{}); !errors.Is(err, errTryStronger) {
 			break
 		}
+		s, err = t.siteFor(s.lane.level + 1)
 	}
 	switch {
 	case errors.Is(err, tiers.TierUnavailable) || len(t.sites) == 0:
@@ -170,7 +169,7 @@ func (h *Host) closeRunner(t *tool, runner tiers.Runner) (err error) {
 // siteFor returns the weakest site at or above minTier.
 func (t *tool) siteFor(minTier manifests.Tier) (*site, error) {
 	for _, s := range t.sites {
-		if s.lane.level >= minTier {
+		if s.lane.level >= minTier && (s.lane.level <= max(minTier, t.verdict.Tier) || s.canStandIn()) {
 			return s, nil
 		}
 	}
@@ -206,7 +205,7 @@ func (h *Host) runnerAt(ctx context.Context, s *site, deadline time.Time) (tiers
 	case <-ctx.Done():
 		return nil, notStarted(ctx.Err(), s.tool.Name)
 	}
-	if errors.Is(l.err, tiers.TierUnavailable) && s != s.tool.sites[len(s.tool.sites)-1] {
+	if errors.Is(l.err, tiers.TierUnavailable) && s.hasStandIn() {
 		return nil, errTryStronger
 	}
 	return l.runner, l.err

@@ -29,6 +29,16 @@ func (l *lazyTier) Load(ctx context.Context, tool *manifests.Tool) (tiers.Runner
 	return tier.Load(ctx, tool)
 }
 
+// Emulated implements [tiers.Emulator]. Only a microVM can be, and it takes starting the tier to tell.
+func (l *lazyTier) Emulated() bool {
+	if l.level != manifests.MicroVM {
+		return false
+	}
+	tier, _ := l.started(context.Background())
+	emulator, known := tier.(tiers.Emulator)
+	return !known || emulator.Emulated()
+}
+
 func (l *lazyTier) started(ctx context.Context) (tiers.Tier, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

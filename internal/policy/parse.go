@@ -46,12 +46,13 @@ func Parse(path string, data []byte) (*Policy, error) {
 		root.Failf(`the policy is empty; if it is meant to have no rules, write "toolhost: 1"`)
 	}
 	root.Format(1)
-	f := fields(root, "toolhost", "floor", "tools", "callers", "allow_anonymous", "allowed_tiers", "limits", "ceilings",
+	f := fields(root, "toolhost", "floor", "tools", "callers", "allow_anonymous", "allowed_tiers", "allow_emulation", "limits", "ceilings",
 		"unreviewed", "reviewers", "signatures", "revoked", "mounts", "egress", "audit")
 	p := &Policy{
 		Floor:            tier(f["floor"]),
 		ToolFloors:       map[string]manifests.Tier{},
 		Callers:          parseCallers(f["callers"], f["allow_anonymous"]),
+		AllowEmulation:   f["allow_emulation"].Bool(),
 		Limits:           parseLimits(f["limits"]),
 		Ceilings:         parseCeilings(f["ceilings"]),
 		RefuseUnreviewed: f["unreviewed"].Choice("isolate", "refuse") == 1,

@@ -20,6 +20,8 @@ type Policy struct {
 	Callers    Callers
 	// AllowedTiers is nil for every tier but the process tier.
 	AllowedTiers []manifests.Tier
+	// AllowEmulation lets the microvm tier emulate a processor where it cannot have a real one.
+	AllowEmulation bool
 	// Limits caps each tool's limits. A zero field caps nothing.
 	Limits   manifests.Limits
 	Ceilings Ceilings

@@ -110,6 +110,8 @@ func (d *driver) connect(ctx context.Context) (err error) {
 
 func (d *driver) Level() manifests.Tier { return manifests.GVisor }
 
+func (d *driver) Emulated() bool { return false }
+
 func (d *driver) Close() error {
 	if d.client != nil {
 		_ = d.client.Close() // all that it made is gone, or about to be cleared

@@ -12,6 +12,8 @@ import (
 type Driver interface {
 	// Level is the strength of the driver's isolation.
 	Level() manifests.Tier
+	// Emulated reports that its sandboxes' processor is emulated, which is no security boundary.
+	Emulated() bool
 	// Prepare does what all sandboxes of one Spec have in common.
 	Prepare(ctx context.Context, spec Spec) (Template, error)
 	// Close frees the driver. Its templates have been closed.
@@ -48,7 +50,7 @@ type Folder struct {
 	Source, Target string
 }
 
-// A Template starts sandboxes that share nothing writable.
+// A Template starts sandboxes that share nothing writable. It may be a [tiers.Perishable].
 type Template interface {
 	// Memory is the most that one sandbox can take from the host, its input files aside.
 	Memory() int64

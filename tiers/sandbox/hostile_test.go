@@ -19,6 +19,7 @@ import (
 // An impostor is a driver whose agent answers a call as it likes.
 type impostor func(raw net.Conn, conn *wire.Conn)
 
+func (impostor) Emulated() bool                                    { return false }
 func (impostor) Level() manifests.Tier                             { return manifests.GVisor }
 func (i impostor) Prepare(context.Context, Spec) (Template, error) { return i, nil }
 func (impostor) Close() error                                      { return nil }

@@ -32,7 +32,7 @@ const (
 // hostile too: the host only stores it, and only sandboxes of that module see it.
 func (t *Tier) compiled(ctx context.Context, tool *manifests.Tool, spec Spec) (*flock.Flock, error) {
 	// The agent's path names its source, and so the engine's version and the folder's format.
-	key := sha256.Sum256(fmt.Appendf(nil, "%x %q %s %s", sha256.Sum256(tool.Module), spec.Agent, t.Level(), cpuFeatures()))
+	key := sha256.Sum256(fmt.Appendf(nil, "%x %q %s %t %s", sha256.Sum256(tool.Module), spec.Agent, t.Level(), t.Emulated(), cpuFeatures()))
 	installation := install.Dir(t.config.InstallDir)
 	dir, err := installation.Ensure(ctx, fmt.Sprintf("%s/%x", modulesDir, key), func(dir string) error {
 		prune(installation.Path(modulesDir), keptModules)

@@ -24,6 +24,7 @@ const startTimeout = time.Minute
 type runner struct {
 	tier     *Tier
 	setup    wire.Setup
+	root     string
 	folder   string
 	code     *flock.Flock // the folder of a module's compiled code
 	template Template
@@ -114,7 +115,7 @@ func (r *runner) Run(ctx context.Context, call tiers.Call) (tiers.Result, error)
 		call.Deadline = time.Now().Add(m.Limits.Timeout)
 	}
 	result, err := s.call(ctx, call, maxFileBytes)
-	result.Warm = s.readyAt.Before(came)
+	result.Warm, result.Emulated = s.readyAt.Before(came), r.Emulated()
 	if box, ok := s.box.(Measured); ok {
 		result.Memory = box.PeakMemory()
 	}
@@ -157,6 +158,9 @@ func (r *runner) take(ctx context.Context, deadline time.Time) (*session, func()
 		return nil, nil, tiers.AsError(err)
 	}
 }
+
+// Emulated implements [tiers.Emulator].
+func (r *runner) Emulated() bool { return r.tier.Emulated() }
 
 // Warm is how many sandboxes are ready for a call.
 func (r *runner) Warm() int { return r.line.Load().Ready() }

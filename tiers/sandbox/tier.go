@@ -92,6 +92,9 @@ func New(driver Driver, workDir string, config Config) (*Tier, error) {
 // Level is the driver's level.
 func (t *Tier) Level() manifests.Tier { return t.driver.Level() }
 
+// Emulated implements [tiers.Emulator].
+func (t *Tier) Emulated() bool { return t.driver.Emulated() }
+
 // Load readies a tool, and tries it in one sandbox so that a missing program or a bad module is known now.
 func (t *Tier) Load(ctx context.Context, tool *manifests.Tool) (tiers.Runner, error) {
 	if tool.Run.Wasm == "" && len(tool.Run.Command) == 0 {
@@ -119,6 +122,7 @@ func unavailable(ctx context.Context, tool *manifests.Tool, cause error) error {
 
 func (t *Tier) load(ctx context.Context, tool *manifests.Tool, image images.Image, agent string) (_ *runner, err error) {
 	r := newRunner(t, &tool.Manifest, image.Env)
+	r.root = image.Root
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, r.Close())

@@ -1,0 +1,23 @@
+package sandbox
+
+import (
+	"context"
+
+	"github.com/toolhost/toolhost/internal/imageref"
+	"github.com/toolhost/toolhost/internal/images"
+	"github.com/toolhost/toolhost/internal/install"
+	"github.com/toolhost/toolhost/tiers"
+)
+
+// Stale implements [tiers.Perishable]: setup has replaced the tool's builtin image, or something that its template was made from.
+func (r *runner) Stale(ctx context.Context) bool {
+	if template, ok := r.template.(tiers.Perishable); ok && template.Stale(ctx) {
+		return true
+	}
+	ref, err := imageref.Parse(".", r.setup.Manifest.Run.Image)
+	if err != nil || ref.Kind != imageref.Builtin {
+		return false // any other is pinned by the tool itself
+	}
+	now, err := images.Store{Dir: install.Dir(r.tier.config.InstallDir)}.Builtin(ref.Name)
+	return err == nil && now.Root != r.root
+}
