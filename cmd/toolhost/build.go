@@ -43,6 +43,9 @@ func buildTool(cmd *cobra.Command, dir string) error {
 	if err != nil {
 		return usageError(err)
 	}
+	if m.Run.Plugin != "" {
+		return buildPlugin(cmd, m)
+	}
 	if m.Run.Wasm == "" {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%s: nothing to build, as it is not a Wasm tool\n", dir)
 		return nil

@@ -55,7 +55,7 @@ func (f *hostFlags) open(g *globals, logger *slog.Logger) (h *host.Host, closeAl
 	if err != nil {
 		return nil, nil, usageError(err)
 	}
-	f.tiers.policy = operator
+	f.tiers.policy, f.tiers.policyFile = operator, string(f.rules.policy)
 	config.Logger, config.Policy, config.Lock = logger, string(f.rules.policy), string(f.rules.lock)
 	config.MaxInput, config.MaxOutput, config.MaxLog = int(f.maxInput), int(f.maxOutput), int(f.maxLog)
 	config.MaxFiles, f.tiers.gvisor.MaxFileBytes = int64(f.maxFiles), int64(f.maxFiles)

@@ -20,6 +20,7 @@ import (
 // tierFlags choose and set up the tiers of a command that runs tools.
 type tierFlags struct {
 	policy     *policy.Policy // the operator's, which is never nil in open
+	policyFile string
 	engine     string
 	gvisor     gvisor.Config
 	poolMemory sizeFlag
@@ -58,7 +59,7 @@ func (f *tierFlags) open(g *globals, logger *slog.Logger) ([]tiers.Tier, error) 
 		return nil, usageError(err)
 	}
 	gvisor.Sweep(context.Background(), sandboxes)
-	return []tiers.Tier{inProcess, &lazyTier{
+	return []tiers.Tier{processTier(g, policy.Follow(f.policyFile, f.policy), logger), inProcess, &lazyTier{
 		level: manifests.GVisor,
 		start: func(ctx context.Context) (tiers.Tier, error) { return gvisor.New(ctx, sandboxes) },
 	}}, nil

@@ -28,6 +28,9 @@ func Ensure(ctx context.Context, m *manifests.Manifest) (built bool, err error) 
 	if m.Trust.ThirdParty {
 		return false, nil
 	}
+	if m.Run.Plugin != "" {
+		return Plugin(ctx, m)
+	}
 	stale, err := Stale(ctx, m)
 	if err != nil || !stale {
 		return false, err

@@ -47,7 +47,7 @@ func Parse(path string, data []byte) (*Policy, error) {
 	}
 	root.Format(1)
 	f := fields(root, "toolhost", "floor", "tools", "callers", "allow_anonymous", "allowed_tiers", "allow_emulation", "limits", "ceilings",
-		"unreviewed", "reviewers", "signatures", "revoked", "mounts", "egress", "audit")
+		"unreviewed", "reviewers", "signatures", "revoked", "mounts", "plugins", "egress", "audit")
 	p := &Policy{
 		Floor:            tier(f["floor"]),
 		ToolFloors:       map[string]manifests.Tier{},
@@ -58,6 +58,7 @@ func Parse(path string, data []byte) (*Policy, error) {
 		RefuseUnreviewed: f["unreviewed"].Choice("isolate", "refuse") == 1,
 		Revoked:          parseRevoked(f["revoked"]),
 		Mounts:           parseMounts(f["mounts"], filepath.Dir(path)),
+		Plugins:          parsePlugins(f["plugins"], filepath.Dir(path)),
 		Audit:            parseAudit(f["audit"]),
 		Egress:           parseEgress(f["egress"]),
 	}

@@ -35,9 +35,10 @@ type Policy struct {
 	Revoked    Revoked
 
 	// Mounts gives the absolute path of each folder that a tool may be granted.
-	Mounts map[string]string
-	Egress Egress
-	Audit  Audit
+	Mounts  map[string]string
+	Plugins map[string]Plugin
+	Egress  Egress
+	Audit   Audit
 }
 
 // Ceilings changes the stated ceilings. A zero field keeps the default. Sizes are in bytes.

@@ -100,6 +100,9 @@ func hasForgery(e *lockfile.Entry) bool {
 // where the result is another. It returns the third-party tools that have no source.
 func Rebuild(ctx context.Context, s *Survey, r *Report) (unchecked []string, err error) {
 	for _, t := range s.Tools {
+		if t.Err == nil && t.Run.Plugin != "" {
+			rebuildPlugin(ctx, t.Name, t.Folder, t.Run.Plugin, r)
+		}
 		if t.Err != nil || t.Run.Wasm == "" {
 			continue
 		}
