@@ -35,7 +35,7 @@ var (
 		commands: [][]string{ldconfig},
 	}, {
 		name:     imageref.Python,
-		packages: slices.Concat(basePackages, []string{"python3", "tzdata"}),
+		packages: slices.Concat(basePackages, []string{"python3", "python3-pip-whl", "tzdata"}),
 		links:    map[string]string{"usr/bin/awk": "mawk", "usr/bin/python": "python3"},
 		commands: [][]string{ldconfig, compileall},
 	}}
