@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"math/rand/v2"
+	"net/http"
 	"runtime/debug"
 	"time"
 
@@ -33,6 +34,8 @@ type Request struct {
 	TraceParent string
 	// Watch is as in [tiers.Call].
 	Watch func(tiers.Event)
+	// HTTP, if set, answers the requests that the tool's grants allow, in place of a network and with no secret. It is for tests.
+	HTTP http.RoundTripper
 
 	// Charged means that the call has been counted against its caller's rate: by [Host.Charge], or by another host.
 	Charged bool
@@ -172,7 +175,12 @@ func (h *Host) callAt(ctx context.Context, site *site, req *Request, result *Res
 	}
 
 	result.Tier, result.Times.Before = lane.level, time.Since(result.Times.Start)
-	ran, err := runner.Run(ctx, call)
+	var ran tiers.Result
+	if t.makesRequests {
+		ran, err = h.runWithEgress(ctx, t, runner, call, req, result)
+	} else {
+		ran, err = runner.Run(ctx, call)
+	}
 	result.Times.Ran = time.Since(result.Times.Start) - result.Times.Before
 	result.Memory, result.Warm, result.Emulated = ran.Memory, ran.Warm, ran.Emulated
 	result.Fuel, result.Log = ran.Fuel, ran.Log

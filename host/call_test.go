@@ -174,7 +174,7 @@ func TestNeverWeaker(t *testing.T) {
 		"stronger serves":      {present: []manifests.Tier{wasm, microvm}, manifest: "tier: gvisor", want: microvm},
 		"tool's tier absent":   {present: []manifests.Tier{wasm, gvisor}, manifest: "trust: {runs_untrusted_code: true}", code: tiers.TierUnavailable},
 		"caller's tier absent": {present: []manifests.Tier{wasm}, minTier: gvisor, code: tiers.TierUnavailable},
-		"egress":               {present: []manifests.Tier{wasm}, manifest: "grants: {egress: [{host: api.example.com}]}", code: tiers.TierUnavailable},
+		"egress":               {present: []manifests.Tier{wasm}, manifest: "grants: {egress: [{host: api.example.com}]}", want: wasm},
 		"plugin":               {present: []manifests.Tier{process, wasm}, manifest: plugin, want: process},
 		"plugin with no tier":  {present: []manifests.Tier{wasm, gvisor}, manifest: plugin, code: tiers.TierUnavailable},
 		"plugin escalated":     {present: []manifests.Tier{process, wasm}, manifest: plugin, minTier: wasm, code: tiers.Denied},

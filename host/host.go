@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/toolhost/toolhost/host/egress"
 	"github.com/toolhost/toolhost/internal/jsonfile"
 	"github.com/toolhost/toolhost/internal/placement"
 	"github.com/toolhost/toolhost/manifests"
@@ -39,6 +40,8 @@ type Config struct {
 	Policy string
 	// MinTier is the operator's floor: no tool is loaded or run below it.
 	MinTier manifests.Tier
+	// Network is how granted requests reach servers. The zero value is the machine's own.
+	Network egress.Network
 
 	// Capacity bounds the calls of each tier, so that a flood in one starves no other.
 	Capacity Capacity
@@ -95,6 +98,7 @@ type Host struct {
 	rules   atomic.Pointer[rules]
 
 	accounts accounts
+	broker   *egress.Broker
 
 	loading  sync.Mutex     // held by Load, Close and an expiry
 	expiry   *time.Timer    // guarded by loading
@@ -127,7 +131,8 @@ func New(config Config) (*Host, error) {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	defaults := Capacity{Running: 8 * runtime.GOMAXPROCS(0), Queued: 1024, QueuedBytes: 64 << 20, Wait: 10 * time.Second}
 
-	h := &Host{config: config}
+	h := &Host{config: config, broker: egress.New(config.Network, config.Logger)}
+	h.broker.SetPolicy(operator)
 	for _, tier := range config.Tiers {
 		level := tier.Level()
 		if slices.ContainsFunc(h.lanes, func(l *lane) bool { return l.level == level }) {
@@ -152,5 +157,6 @@ func (h *Host) Close() error {
 	defer h.loading.Unlock()
 	h.install(&catalog{closed: true})
 	h.retiring.Wait()
+	h.broker.Close()
 	return nil
 }

@@ -61,6 +61,9 @@ func (h *Host) finish(req *Request, result *Result, failure *tiers.Error) *tiers
 	// A name that is not served may be a slip for one whose data is high-stakes.
 	result.Confidential = result.Profile == nil || result.Profile.Manifest.Trust.HighStakes ||
 		h.rules.Load().Policy.Audit.Withholds(req.Tool, req.Caller)
+	for i := 0; result.Confidential && i < len(result.Egress); i++ {
+		result.Egress[i].Withhold()
+	}
 	if h.config.Recorder != nil {
 		if unrecorded := h.config.Recorder.Record(*req, *result, failure); unrecorded != nil {
 			result.Output, failure = nil, unrecorded

@@ -50,16 +50,5 @@ func (h *Host) refusal(r *rules, v *verdict) *tiers.Error {
 			return tiers.Errorf(tiers.Denied, "tool %q needs the mount %q; the operator must name its folder under mounts in the policy", m.Name, mount)
 		}
 	}
-	return unservable(m)
-}
-
-// unservable refuses a tool that counts on a grant which no part of this host provides.
-func unservable(m *manifests.Manifest) *tiers.Error {
-	if len(m.Grants.Egress) == 0 {
-		return nil
-	}
-	err := tiers.Errorf(tiers.TierUnavailable,
-		"tool %q asks for grants.egress, which this host cannot provide; it is not run without it", m.Name)
-	err.Retryable = false
-	return err
+	return nil
 }

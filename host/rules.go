@@ -51,6 +51,7 @@ func (h *Host) reloadPolicy() error {
 		h.config.Logger.Warn("the policy's ceilings and the folders of its mounts change only at a restart")
 	}
 	r.Policy = p
+	h.broker.SetPolicy(p)
 	h.rules.Store(&r)
 	h.placeAgain()
 	return nil

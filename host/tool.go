@@ -34,6 +34,7 @@ type tool struct {
 	next            *tool // takes over at verdict.Until; t holds it until t retires
 	input, output   *schema.Schema
 	sites           []*site // the tiers that may serve it, weakest first
+	makesRequests   bool
 
 	// The schemas as callers see them, which differ where there are files.
 	listedInput, listedOutput []byte
@@ -67,6 +68,7 @@ func (h *Host) assembleTool(source *manifests.Tool, v *verdict, input, output *s
 	placed := *source
 	placed.Manifest = v.Manifest
 	t := &tool{Tool: &placed, source: source, verdict: v, profile: profileOf(source, v), input: input, output: output}
+	t.makesRequests = makesRequests(t.Tool)
 	t.listedInput, t.listedOutput = callersInputSchema(&t.Manifest), callersOutputSchema(&t.Manifest)
 	for _, l := range h.lanes {
 		if slices.Contains(v.lanes, l.level) {

@@ -3,7 +3,6 @@ package policy
 import (
 	"fmt"
 	"math"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -21,7 +20,6 @@ const maxSize = 8 << 20
 var (
 	digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 	callerPattern = regexp.MustCompile(`^[^\s.*>]{1,256}$`)
-	hostPattern   = regexp.MustCompile(`^[a-z0-9_.-]{1,253}$`)
 )
 
 // Read reads a policy file. No name means no file, and gives the zero Policy.
@@ -47,7 +45,7 @@ func Parse(path string, data []byte) (*Policy, error) {
 	}
 	root.Format(1)
 	f := fields(root, "toolhost", "floor", "tools", "callers", "allow_anonymous", "allowed_tiers", "allow_emulation", "limits", "ceilings",
-		"unreviewed", "reviewers", "signatures", "revoked", "mounts", "plugins", "egress", "audit")
+		"unreviewed", "reviewers", "signatures", "revoked", "mounts", "plugins", "egress", "secrets", "audit")
 	p := &Policy{
 		Floor:            tier(f["floor"]),
 		ToolFloors:       map[string]manifests.Tier{},
@@ -60,7 +58,8 @@ func Parse(path string, data []byte) (*Policy, error) {
 		Mounts:           parseMounts(f["mounts"], filepath.Dir(path)),
 		Plugins:          parsePlugins(f["plugins"], filepath.Dir(path)),
 		Audit:            parseAudit(f["audit"]),
-		Egress:           parseEgress(f["egress"]),
+		Egress:           parseEgress(f["egress"], filepath.Dir(path)),
+		Secrets:          parseSecrets(f["secrets"], filepath.Dir(path)),
 	}
 	for _, tool := range entries(f["tools"]) {
 		p.ToolFloors[name(tool.Value, tool.Key)] = parseFloor(tool.Value)
@@ -226,30 +225,4 @@ func parseMounts(v yamlfile.Value, base string) map[string]string {
 		mounts[name(mount.Value, mount.Key)] = folder
 	}
 	return mounts
-}
-
-func parseEgress(v yamlfile.Value) Egress {
-	f := fields(v, "allow_private", "resolve")
-	e := Egress{Resolve: map[string][]netip.Addr{}}
-	for _, item := range items(f["allow_private"]) {
-		prefix, err := netip.ParsePrefix(item.String())
-		if err != nil {
-			item.Failf("%.60q is not a CIDR; write one such as 10.1.0.0/16, or 10.1.2.3/32 for one address", item.String())
-		}
-		e.AllowPrivate = append(e.AllowPrivate, prefix.Masked())
-	}
-	for _, entry := range entries(f["resolve"]) {
-		host := strings.TrimSuffix(strings.ToLower(entry.Key), ".")
-		if !hostPattern.MatchString(host) || e.Resolve[host] != nil || len(entry.List()) == 0 {
-			entry.Failf("give each host's name once, with its address, as in {api.example.com: 10.1.2.3}")
-		}
-		for _, item := range items(entry.Value) {
-			address, err := netip.ParseAddr(item.String())
-			if err != nil {
-				item.Failf("%.60q is not an IP address; write one such as 10.1.2.3, with no port", item.String())
-			}
-			e.Resolve[host] = append(e.Resolve[host], address)
-		}
-	}
-	return e
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 
 	"github.com/toolhost/toolhost/internal/lockfile"
@@ -38,6 +37,8 @@ type Policy struct {
 	Mounts  map[string]string
 	Plugins map[string]Plugin
 	Egress  Egress
+	// Secrets binds the names in grants.
+	Secrets map[string]Secret
 	Audit   Audit
 }
 
@@ -60,12 +61,6 @@ type Revoked struct {
 	Digests map[string]bool
 	// Exceptions holds the tools whose exceptions do not count.
 	Exceptions map[string]bool
-}
-
-// Egress says how granted requests may leave.
-type Egress struct {
-	AllowPrivate []netip.Prefix
-	Resolve      map[string][]netip.Addr
 }
 
 // Allows reports whether tools may run in a tier.

@@ -55,6 +55,7 @@ func (s *session) call(ctx context.Context, call tiers.Call, maxFileBytes int64)
 		killAt = killAt.Add(moduleGrace)
 		r.log.Limit = cmp.Or(call.LogLimit, tiers.DefaultLogLimit) + cutMark // the engine has cut it already
 	}
+	defer s.serveEgress(ctx, call)()
 	stopped, err := s.within(ctx, killAt, func() error { return s.converse(call, maxFileBytes, &r) })
 	result := tiers.Result{Log: r.log.Bytes(), Fuel: r.exit.Fuel}
 	if stopped || err == nil && !r.failed() && time.Now().After(call.Deadline) {
@@ -107,7 +108,7 @@ func (s *session) readOutput(r *reply) (err error) {
 
 func (s *session) control(call tiers.Call, maxFileBytes int64, r *reply) (err error) {
 	request := wire.Call{ID: call.ID, InputSize: int64(len(call.Input)), Timeout: time.Until(call.Deadline), LogLimit: call.LogLimit}
-	request.Watch = call.Watch != nil
+	request.Watch, request.Egress = call.Watch != nil, call.Egress != nil
 	for _, file := range call.Files {
 		request.Files = append(request.Files, wire.File{Name: file.Name, Size: int64(len(file.Data))})
 	}

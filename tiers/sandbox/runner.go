@@ -43,7 +43,7 @@ func newRunner(t *Tier, m *manifests.Manifest, imageEnv []string) *runner {
 
 // newSetup tells the agent no more of a manifest than it needs.
 func newSetup(m *manifests.Manifest, env []string) wire.Setup {
-	return wire.Setup{Version: wire.Version, Env: env, Manifest: manifests.Manifest{
+	return wire.Setup{Version: wire.Version, Env: env, Proxy: wantsProxy(m), Manifest: manifests.Manifest{
 		Name: m.Name, Run: m.Run, Deterministic: m.Deterministic, Files: m.Files, Limits: m.Limits,
 		Grants: manifests.Grants{Filesystem: m.Grants.Filesystem, Mounts: m.Grants.Mounts},
 	}}

@@ -27,6 +27,8 @@ type session struct {
 	log      *slog.Logger
 	// readyAt is when it had started or, if it was warmed, when that ended.
 	readyAt time.Time
+	// proxy is nil unless the tool is a command with egress.
+	proxy *sandboxProxy
 
 	dead   atomic.Bool
 	onDead func()
@@ -67,6 +69,9 @@ func (t *Tier) startSession(ctx context.Context, template Template, setup wire.S
 }
 
 func (s *session) greet(ctx context.Context, setup wire.Setup, timeout time.Duration) error {
+	if err := s.offerProxy(&setup); err != nil {
+		return err
+	}
 	var ready wire.Ready
 	stopped, err := s.within(ctx, time.Now().Add(timeout), func() (err error) {
 		if s.conn, err = wire.Dial(watched{s}, s.killed); err != nil {
@@ -136,14 +141,17 @@ func (s *session) report(event string, err error) (cause string) {
 	return cause
 }
 
-// Alive reports that the sandbox has been neither killed nor seen to die.
-func (s *session) Alive() bool { return !s.dead.Load() }
+// Alive reports that the sandbox has been neither killed nor seen to die, and can still take a call.
+func (s *session) Alive() bool { return !s.dead.Load() && !s.proxy.stale() }
 
 // Kill stops the sandbox, and with it every wait for the agent.
 func (s *session) Kill() { s.kill() }
 
 // Destroy removes the sandbox. Nobody waits for it, so a failure goes to the log.
 func (s *session) Destroy() {
+	if s.proxy != nil {
+		s.proxy.expiry.Stop()
+	}
 	if err := s.box.Destroy(); err != nil {
 		s.log.Error("a sandbox was not fully removed", "error", err)
 	}

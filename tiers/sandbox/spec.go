@@ -55,6 +55,7 @@ func (t *Tier) spec(tool *manifests.Tool, root, agent, folder string) (Spec, err
 			spec.Out = spec.Tmp
 		}
 	}
+	allowForEgress(&spec, &tool.Manifest)
 	return spec, nil
 }
 

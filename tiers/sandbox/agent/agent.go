@@ -44,6 +44,10 @@ func Serve(stream io.ReadWriter) error {
 		return err
 	}
 	t, refusal := prepare(&setup)
+	var beginEgress func(*wire.Call)
+	if refusal == nil {
+		beginEgress, refusal = prepareEgress(conn, &setup, t)
+	}
 	if err := conn.Send(wire.Ready{Version: wire.Version, Error: refusal}); err != nil {
 		return err
 	}
@@ -54,6 +58,7 @@ func Serve(stream io.ReadWriter) error {
 		case request.Warm != nil:
 			err = conn.Send(wire.Warmed{Waiting: t.warm(*request.Warm)})
 		case request.Call != nil:
+			beginEgress(request.Call)
 			err = serveCall(conn, &setup, t, request.Call)
 		}
 	}

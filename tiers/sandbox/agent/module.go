@@ -20,6 +20,7 @@ import (
 type module struct {
 	manifest *manifests.Manifest
 	runner   tiers.Runner
+	egress   tiers.Egress
 }
 
 func loadModule(setup *wire.Setup) (tool, *tiers.Error) {
@@ -73,7 +74,7 @@ func preopens(m *manifests.Manifest) []string {
 func (*module) warm(wire.Warm) bool { return true }
 
 func (w *module) run(call *wire.Call, input io.Reader, output, log io.Writer) wire.Exit {
-	c := tiers.Call{ID: call.ID, Input: make([]byte, call.InputSize), Deadline: time.Now().Add(call.Timeout), LogLimit: call.LogLimit}
+	c := tiers.Call{ID: call.ID, Input: make([]byte, call.InputSize), Deadline: time.Now().Add(call.Timeout), LogLimit: call.LogLimit, Egress: w.egress}
 	if _, err := io.ReadFull(input, c.Input); err != nil {
 		return wire.Exit{Error: tiers.AsError(err)}
 	}

@@ -2,8 +2,8 @@
 // streams over one byte stream, one of which carries JSON messages.
 //
 // smux suits a hostile peer: it answers no pings, and bounds both its buffers
-// and the streams that nobody has accepted. The host opens three streams and
-// accepts none, so streams that the agent opens are free to mean something later.
+// and the streams that nobody has accepted. The host opens three streams, and
+// accepts the agent's only as a call's egress.
 package wire
 
 import (
@@ -19,6 +19,9 @@ import (
 // maxMessage bounds a message. It fits [MaxFiles] of the longest names, unless they are mostly escapes.
 const maxMessage = 2 << 20
 
+// window is how much of one stream can be unread.
+const window = 512 << 10
+
 // ErrProtocol marks what no working peer would send.
 var ErrProtocol = errors.New("broke the protocol")
 
@@ -30,21 +33,25 @@ type Conn struct {
 	Data *smux.Stream
 	// Log carries the tool's log as it is written, so that it outlives a killed sandbox.
 	Log *smux.Stream
+
+	session *smux.Session
 }
 
 // Dial opens the host's end. Closing done fails every read and write, waiting or to come.
 func Dial(stream io.ReadWriter, done <-chan struct{}) (*Conn, error) {
-	return open(stream, done, smux.Client, (*smux.Session).OpenStream)
+	return open(stream, done, 2<<20, smux.Client, (*smux.Session).OpenStream)
 }
 
 // Accept opens the agent's end.
 func Accept(stream io.ReadWriter) (*Conn, error) {
-	return open(stream, nil, smux.Server, (*smux.Session).AcceptStream)
+	// It has room for every stream's window, so that a response which the tool leaves unread stalls no other.
+	return open(stream, nil, (MaxEgressStreams+4)*window, smux.Server, (*smux.Session).AcceptStream)
 }
 
 func open(
 	stream io.ReadWriter,
 	done <-chan struct{},
+	buffer int,
 	start func(io.ReadWriteCloser, *smux.Config) (*smux.Session, error),
 	next func(*smux.Session) (*smux.Stream, error),
 ) (*Conn, error) {
@@ -52,8 +59,8 @@ func open(
 		Version:           2,    // a window for each stream
 		KeepAliveDisabled: true, // a parked sandbox is silent
 		MaxFrameSize:      60 << 10,
-		MaxStreamBuffer:   512 << 10,
-		MaxReceiveBuffer:  2 << 20,
+		MaxStreamBuffer:   window,
+		MaxReceiveBuffer:  buffer,
 	})
 	if err != nil {
 		return nil, err
@@ -62,7 +69,7 @@ func open(
 		<-done
 		_ = session.Close()
 	}()
-	c := new(Conn)
+	c := &Conn{session: session}
 	for _, s := range []**smux.Stream{&c.Control, &c.Data, &c.Log} {
 		if *s, err = next(session); err != nil {
 			return nil, err

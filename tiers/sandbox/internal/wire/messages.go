@@ -42,6 +42,9 @@ type Setup struct {
 	Env []string
 	// Compile asks for a module's compiled code, as the files of the one call.
 	Compile bool
+	// Proxy asks for a listener at [ProxyAddress], and for CA, a certificate, at [CAFile].
+	Proxy bool   `json:",omitempty"`
+	CA    []byte `json:",omitempty"`
 }
 
 // Ready says that the program was found or the module loaded, unless Error is set.
@@ -77,6 +80,8 @@ type Call struct {
 	Timeout   time.Duration
 	LogLimit  int
 	Files     []File `json:",omitempty"`
+	// Egress means that the host accepts the agent's streams.
+	Egress bool `json:",omitempty"`
 	// Watch asks for a module's events on [Conn.Log], and a zero byte, ahead of its log.
 	Watch bool `json:",omitempty"`
 }
