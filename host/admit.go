@@ -19,19 +19,11 @@ type Diverted struct {
 	To string
 	// Allowance is the longest that the call could have taken here, queued and running.
 	Allowance time.Duration
+	// MinTier is the request's, raised to its caller's floor.
+	MinTier manifests.Tier
 }
 
 func (d *Diverted) Error() string { return "diverted to " + d.To }
-
-// HasRoom reports whether a call to this version of a tool would now start without waiting.
-func (h *Host) HasRoom(name, version string, minTier manifests.Tier) bool {
-	t := h.catalog.Load().byName[name]
-	if t == nil || t.Version != version {
-		return false
-	}
-	site, err := t.current().siteFor(minTier)
-	return err == nil && site.lane.gate.hasRoom()
-}
 
 // QueueSize returns how many calls, and how many bytes of their inputs, the largest queue of any tier holds.
 func (h *Host) QueueSize() (calls int, bytes int64) {
@@ -54,7 +46,7 @@ func (l *lane) queue(ctx context.Context, t *tool, req *Request) error {
 		defer stop(nil)
 		defer time.AfterFunc(divertAfter, func() {
 			if to := divert(waiting, t.Name, t.Version, minTier); to != "" {
-				stop(&Diverted{To: to, Allowance: l.gate.capacity.Wait + t.Limits.Timeout})
+				stop(&Diverted{To: to, Allowance: l.gate.capacity.Wait + t.Limits.Timeout, MinTier: minTier})
 			}
 		}).Stop()
 		ctx = waiting

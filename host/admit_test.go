@@ -97,10 +97,15 @@ func TestWaitEnds(t *testing.T) {
 	})
 }
 
+func hasRoom(h *host.Host, tool string, minTier manifests.Tier) bool {
+	offer, refusal := h.Offer(tool, "", minTier)
+	return refusal == nil && offer.Free > 0
+}
+
 func TestDivert(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h, hold := full(t, host.Capacity{})
-		if h.HasRoom("quick", h.List()[0].Version, 0) || !h.HasRoom("quick", h.List()[0].Version, manifests.GVisor) {
+		if hasRoom(h, "quick", 0) || !hasRoom(h, "quick", manifests.GVisor) {
 			t.Error("want room in gvisor alone")
 		}
 		_, err := h.Call(t.Context(), host.Request{Tool: "quick", Divert: func(context.Context, string, string, manifests.Tier) string { return "there" }})
@@ -166,7 +171,7 @@ func TestSlotsAreNeitherExceededNorLost(t *testing.T) {
 	}
 	callers.Wait()
 	for range slots {
-		if !h.HasRoom("slow", h.List()[1].Version, 0) {
+		if !hasRoom(h, "slow", 0) {
 			t.Fatal("a slot was lost")
 		}
 		go h.Call(t.Context(), host.Request{Tool: "slow"}) //nolint:errcheck // cancelled when the test ends

@@ -2,6 +2,7 @@ package host
 
 import (
 	"encoding/json"
+	"hash/fnv"
 	"maps"
 	"slices"
 	"time"
@@ -18,6 +19,8 @@ type catalog struct {
 	broken   map[string]error // by name
 	held     map[string]bool  // by name: the folder has changed, and this is its last approved version
 	closed   bool
+
+	fingerprint uint64
 }
 
 // A Listing describes a tool that is served.
@@ -82,8 +85,16 @@ func (c *catalog) listing(t *tool) Listing {
 	return listing
 }
 
+// Fingerprint is the same for hosts that serve the same names and versions.
+func (h *Host) Fingerprint() uint64 { return h.catalog.Load().fingerprint }
+
 // install makes next the catalog, and retires the tools that it drops.
 func (h *Host) install(next *catalog) {
+	for name, t := range next.byName {
+		sum := fnv.New64a()
+		_, _ = sum.Write([]byte(name + " " + t.Version))
+		next.fingerprint += sum.Sum64()
+	}
 	h.scheduleExpiry(next)
 	for name, t := range h.catalog.Swap(next).byName {
 		if next.byName[name] != t {

@@ -17,8 +17,8 @@ type Declined struct {
 	Cause *tiers.Error
 	// Limited means that the caller is at its own concurrency, so the call should wait and not move.
 	Limited bool
-	// MinTier is the request's, raised to its caller's floor.
-	MinTier manifests.Tier
+	// MinTier is the request's, raised to its caller's floor. Tier is that or, if it is known and higher, the tool's.
+	MinTier, Tier manifests.Tier
 }
 
 func (d *Declined) Error() string { return "declined: " + d.Cause.Error() }
@@ -33,7 +33,11 @@ func decline(req *Request, result *Result, err error) *Declined {
 	}
 	switch cause := tiers.AsError(err); cause.Code {
 	case tiers.UnknownTool, tiers.TierUnavailable, tiers.Busy, tiers.Internal:
-		return &Declined{Cause: cause, MinTier: req.MinTier}
+		declined := &Declined{Cause: cause, MinTier: req.MinTier, Tier: req.MinTier}
+		if result.Profile != nil {
+			declined.Tier = max(req.MinTier, result.Profile.Tier)
+		}
+		return declined
 	default:
 		return nil
 	}
@@ -42,12 +46,13 @@ func decline(req *Request, result *Result, err error) *Declined {
 // An Offer is what a host could do with a call now.
 type Offer struct {
 	// Tier is where it would run.
-	Tier manifests.Tier
-	// Room means that a slot is free. Loaded means that the tool is ready in that
-	// tier; otherwise the tier may yet turn out to be unavailable.
-	Room, Loaded bool
+	Tier manifests.Tier `json:"tier"`
+	// Free is how many slots are, or less than zero by the calls that wait.
+	Free int64 `json:"free"`
+	// Loaded means that the tool is ready in that tier. Otherwise the tier may yet turn out to be unavailable.
+	Loaded bool `json:"loaded"`
 	// Allowance is the longest that the call could take, queued and running.
-	Allowance time.Duration
+	Allowance time.Duration `json:"allowance_ns"`
 }
 
 // Offer says how this host would serve a call, or why it would not. It loads
@@ -68,14 +73,14 @@ func (h *Host) Offer(name, version string, minTier manifests.Tier) (Offer, *tier
 		}
 		l := s.load.Load()
 		if l != nil && l.finished() && l.failureStands() {
-			if !errors.Is(l.err, tiers.TierUnavailable) || s == t.sites[len(t.sites)-1] {
+			if !errors.Is(l.err, tiers.TierUnavailable) || !s.hasStandIn() {
 				return Offer{}, tiers.AsError(l.err)
 			}
 			minTier = s.lane.level + 1
 			continue
 		}
 		return Offer{
-			Tier: s.lane.level, Room: s.lane.gate.hasRoom(), Loaded: l != nil && l.finished() && l.err == nil,
+			Tier: s.lane.level, Free: s.lane.gate.free(), Loaded: l != nil && l.finished() && l.err == nil,
 			Allowance: s.lane.gate.capacity.Wait + t.Limits.Timeout,
 		}, nil
 	}

@@ -33,7 +33,7 @@ var (
 	errWaitOver  = errors.New("waited too long")
 )
 
-func (g *gate) hasRoom() bool { return g.demand.Load() < int64(g.capacity.Running) }
+func (g *gate) free() int64 { return int64(g.capacity.Running) - g.demand.Load() }
 
 // tryEnter takes a slot if one is free.
 func (g *gate) tryEnter() bool {

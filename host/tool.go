@@ -217,7 +217,7 @@ func (h *Host) startLoad(s *site) *load {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l := s.load.Load()
-	if l != nil && (!l.finished() || l.err == nil || time.Since(l.ended) < retryLoadAfter) {
+	if l != nil && (!l.finished() || l.err == nil || l.failureStands()) {
 		return l
 	}
 	l = &load{done: make(chan struct{})}

@@ -2,12 +2,14 @@ package worker
 
 import (
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/toolhost/toolhost/tiers"
+	"github.com/toolhost/toolhost/worker/internal/wire"
 )
 
 const (
@@ -54,6 +56,9 @@ func (w *Worker) answerDiscovery() error {
 				return err
 			}
 			err = w.keep(w.conn.Subscribe(subject, func(msg *nats.Msg) {
+				if !strings.HasPrefix(msg.Reply, "_INBOX") && !wire.MayReply(msg.Reply, "") {
+					return // the subject names no caller, so any inbox will do, but nothing else
+				}
 				if body, err := json.Marshal(w.discovery(verb)); err == nil {
 					_ = msg.Respond(body) // an asker that is gone needs no answer
 				}

@@ -3,12 +3,14 @@ package worker
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/toolhost/toolhost/tiers"
+	"github.com/toolhost/toolhost/worker/internal/wire"
 )
 
 const (
@@ -21,6 +23,7 @@ const (
 
 var (
 	errNoReplySubject = errors.New("a request had no reply subject, and was not run")
+	errForeignReply   = tiers.Errorf(tiers.Denied, "the reply subject is not in the caller's own inbox, so the request was neither run nor answered")
 	errFlooded        = tiers.Errorf(tiers.Busy, "this worker gets more requests than it can read; the tool did not run, so try again shortly")
 )
 
@@ -28,6 +31,9 @@ var (
 type endpoint struct {
 	name, subject, group string
 	handle               func(*handler, *nats.Msg)
+	// caller reads from a subject whose request it is, and so which reply subjects it may name.
+	// It is nil where only workers may ask.
+	caller func(subject string) string
 
 	// The connection's reader hands a request straight to a waiting handler, so
 	// a call changes goroutine no more often than in a plain subscriber.
@@ -90,10 +96,16 @@ func (h *handler) answer(e *endpoint, msg *nats.Msg) (stay bool) {
 	}
 	start := time.Since(h.started)
 	h.reply.reset(msg.Reply)
+	if e.caller != nil && !h.mayReply(msg.Reply, e.caller(msg.Subject)) {
+		h.turnAway(msg, errForeignReply)
+		h.warnOfReply(msg, e.caller(msg.Subject))
+		e.count(0, errForeignReply)
+		return true
+	}
 	stay = true
 	// Calls that never block queue here, for a CPU, and not in the host.
 	if unread, bytes, _ := e.subscription.Pending(); unread > h.maxBacklog || bytes > h.maxBacklogBytes {
-		h.reply.fail(errFlooded)
+		h.turnAway(msg, errFlooded)
 	} else {
 		if e.idle.Add(-1) == 0 {
 			h.addHandler(e)
@@ -114,4 +126,25 @@ func (h *handler) answer(e *endpoint, msg *nats.Msg) (stay bool) {
 	e.count(time.Since(h.started)-start, err)
 	h.reply.msg.Data = nil // an idle handler must not pin a large result
 	return stay
+}
+
+func (w *Worker) mayReply(reply, caller string) bool {
+	if wire.MayReply(reply, caller) {
+		return true
+	}
+	inbox := w.host.Inbox(caller)
+	return inbox != "" && strings.HasPrefix(reply, inbox+".")
+}
+
+// warnOfReply logs once a second at most. The caller hears nothing, so this is where its operator learns why.
+func (w *Worker) warnOfReply(msg *nats.Msg, caller string) {
+	if now := time.Now().Unix(); w.warnedAt.Swap(now) == now {
+		return
+	}
+	allowed := "_INBOX"
+	if caller != "" {
+		allowed = wire.InboxPrefix(caller)
+	}
+	w.logger.Warn("dropped a request whose reply subject is not its caller's; change the client's inbox prefix, or give the caller an inbox in the policy",
+		"subject", msg.Subject, "reply", msg.Reply, "prefix", allowed)
 }

@@ -1,14 +1,12 @@
 package worker
 
 import (
-	"errors"
 	"strings"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/tiers"
-	"github.com/toolhost/toolhost/worker/client"
 )
 
 // call answers <prefix>.call.<tool> and <prefix>.call.<tool>.<caller>.
@@ -16,50 +14,55 @@ func (h *handler) call(msg *nats.Msg) {
 	address := msg.Subject[len(h.prefix)+len(".call."):]
 	req, err := readRequest(address, msg)
 	if err != nil {
-		h.reply.fail(err)
+		h.refuse(req, err)
 		return
 	}
-	h.run(req, address, msg, 0)
+	h.run(&leg{req: req, address: address, msg: msg})
 }
 
-// run makes a call that has been handed over so many times already.
-func (h *handler) run(req host.Request, address string, msg *nats.Msg, hops int) {
-	if h.handover != nil && hops < maxHops {
-		req.Divert = h.handover.divert
-	}
-	result, err := h.host.Call(h.ctx, req)
-	if diverted, ok := errors.AsType[*host.Diverted](err); ok {
-		if !h.forward(diverted, req.Deadline, address, msg, hops+1) {
-			req.Divert = nil
-			h.run(req, address, msg, maxHops)
+// run makes a call, here or on another worker.
+func (h *handler) run(l *leg) {
+	for {
+		req := l.req
+		if req.MayDecline = h.handover != nil; req.MayDecline && l.hops < maxHops {
+			req.Divert = h.handover.divert
 		}
-		return
-	}
-	h.reply.describe(result)
-	if err != nil {
-		h.reply.fail(tiers.AsError(err))
+		result, err := h.host.Call(h.ctx, req)
+		switch err.(type) { //nolint:errorlint // the host returns them bare
+		case *host.Diverted, *host.Declined:
+			if h.moved(l, err) {
+				return
+			}
+		case nil:
+			h.reply.describe(result)
+			return
+		default:
+			h.reply.describe(result)
+			h.reply.fail(tiers.AsError(err))
+			return
+		}
 	}
 }
 
-func (h *handler) list(*nats.Msg) {
-	tools := []client.Tool{}
-	for _, t := range h.host.List() {
-		reasons := make([]string, len(t.Reasons))
-		for i, reason := range t.Reasons {
-			reasons[i] = reason.String()
-		}
-		tools = append(tools, client.Tool{
-			Name: t.Name, Version: t.Version, Description: t.Description, Digest: t.Digest,
-			InputSchema: t.InputSchema, OutputSchema: t.OutputSchema,
-			Review: t.Review, ReviewDetail: t.ReviewDetail, Notes: t.Notes, Refusal: t.Refusal,
-			Tier: t.Tier, Reasons: reasons, TimeoutMillis: t.Timeout.Milliseconds(),
-			ReadOnly: t.ReadOnly, OpenWorld: t.OpenWorld, Idempotent: t.Idempotent, FilesOut: t.FilesOut,
-		})
+// refuse records and answers a call that no host has recorded.
+func (h *handler) refuse(req host.Request, failure *tiers.Error) {
+	h.reply.describe(h.host.Refuse(req, failure))
+	h.reply.fail(failure)
+}
+
+// turnAway fails a request that is not even read, and records it if it is a call.
+func (h *handler) turnAway(msg *nats.Msg, failure *tiers.Error) {
+	if address, isCall := strings.CutPrefix(msg.Subject, h.prefix+".call."); isCall {
+		tool, caller, _ := splitAddress(address)
+		h.refuse(host.Request{Tool: tool, Caller: caller}, failure)
+	} else {
+		h.reply.fail(failure)
 	}
-	var err error
-	if h.reply.msg.Data, err = marshal(map[string]any{"tools": tools}); err != nil {
-		h.reply.fail(tiers.AsError(err))
-	}
+}
+
+func (w *Worker) callCaller(subject string) string {
+	_, caller, _ := strings.Cut(subject[len(w.prefix)+len(".call."):], ".")
+	return caller
 }
 
 // splitAddress reads "<tool>" or "<tool>.<caller>".

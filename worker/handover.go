@@ -8,6 +8,7 @@ import (
 	"maps"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -20,126 +21,160 @@ import (
 
 const (
 	maxHops = 2
-	// askEvery is how long a question waits for an offer, and so the least time between unanswered ones.
-	askEvery = 50 * time.Millisecond
 	// relayGrace lets a peer's own timeout error arrive before we give up on it.
 	relayGrace = 2 * time.Second
+	// declinedHeader marks a peer's reply as a [host.Declined], which its caller never sees.
+	declinedHeader = "Toolhost-Declined"
 )
 
-// A handover moves queued calls to workers that have room, since a queue group
-// picks its member at random. A call keeps its place in the queue until a peer
-// offers room, so without peers, or the permission to ask them, nothing changes.
+// A handover moves calls between workers, since a queue group picks its member
+// at random. The worker that NATS picked relays the reply, and records the call
+// if nobody takes it. Without peers, or the permission to ask them, nothing moves.
 //
 // Leaving the queue group while full would be simpler, but when all workers
 // were full a caller would hear "no responders" and not busy.
 type handover struct {
-	*Worker
-	roomSubject string
-	// turn is held to ask, so that a long queue asks no more often than a short one.
-	turn chan struct{}
+	*peers
 	// divert is findRoom, bound once: a method value allocates.
 	divert func(ctx context.Context, tool, version string, minTier manifests.Tier) string
+	// relays bounds the calls that this worker holds for others, by the tier that they need, so that one tier's flood leaves the rest room.
+	relays [manifests.MicroVM + 1]struct{ calls, bytes atomic.Int64 }
 }
 
-// A question asks every worker whether it could start a call now. Those that could answer with their id.
-type question struct {
-	Tool    string         `json:"tool"`
-	Version string         `json:"version"`
-	MinTier manifests.Tier `json:"min_tier"`
+// A leg is one call as a worker holds it.
+type leg struct {
+	req host.Request
+	// address is "<tool>" or "<tool>.<caller>".
+	address string
+	msg     *nats.Msg
+	// hops counts its moves, and fromPeer means that another worker relays its reply.
+	hops     int
+	fromPeer bool
 }
 
 func newHandover(w *Worker) *handover {
-	h := &handover{Worker: w, roomSubject: w.prefix + ".peer.v1.room", turn: make(chan struct{}, 1)}
+	h := &handover{peers: newPeers(w)}
 	h.divert = h.findRoom
 	return h
 }
 
-// inbox starts the subjects on which a worker takes calls from its peers. They
-// go on "<hops>.<nanoseconds left>.<tool>[.<caller>]", since more headers
+// inbox starts the subjects on which a worker takes calls from its peers. They go on
+// "<hops>.<nanoseconds left>.<least tier>.<tool>[.<caller>]", since more headers
 // could take a request past max_payload.
-func (h *handover) inbox(workerID string) string {
-	return h.prefix + ".peer.v1.call." + workerID + "."
-}
+func (h *handover) inbox(workerID string) string { return h.root + "call." + workerID + "." }
 
-func (h *handover) offerRoom(msg *nats.Msg) {
-	var q question
-	if json.Unmarshal(msg.Data, &q) == nil && h.host.HasRoom(q.Tool, q.Version, q.MinTier) {
-		_ = msg.Respond([]byte(h.id)) // if it is lost, the call just stays where it is
+// moved sees to a call that did not start here. It reports false if the call is to be made here again.
+func (h *handler) moved(l *leg, why error) bool {
+	l.req.Charged = true
+	if diverted, ok := errors.AsType[*host.Diverted](why); ok {
+		l.hops, l.req.MinTier = l.hops+1, diverted.MinTier
+		taken, _ := h.forward(l, diverted.To, diverted.Allowance)
+		return taken
 	}
-}
-
-// findRoom returns the id of a worker with room, or "" once ctx ends.
-func (h *handover) findRoom(ctx context.Context, tool, version string, minTier manifests.Tier) string {
-	body, _ := json.Marshal(question{tool, version, minTier})
-	for ctx.Err() == nil {
-		select {
-		case h.turn <- struct{}{}:
-		case <-ctx.Done():
-			return ""
-		}
-		peer := h.ask(body)
-		<-h.turn
-		if peer != "" {
-			return peer
-		}
-	}
-	return ""
-}
-
-func (h *handover) ask(question []byte) string {
-	ctx, cancel := context.WithTimeout(h.calls, askEvery)
-	defer cancel()
-	if h.conn.IsConnected() {
-		offer, err := h.conn.RequestWithContext(ctx, h.roomSubject, question)
-		if err == nil && string(offer.Data) != h.id && wire.IsToken(string(offer.Data)) {
-			return string(offer.Data)
-		}
-	}
-	<-ctx.Done()
-	return ""
-}
-
-// forward has a peer make the call, and relays its reply. It reports false if the call surely did not reach the peer.
-func (h *handler) forward(to *host.Diverted, deadline time.Time, address string, msg *nats.Msg, hops int) bool {
-	left := time.Until(earlier(deadline, time.Now().Add(to.Allowance)))
-	ctx, cancel := context.WithTimeout(h.ctx, left+relayGrace)
-	defer cancel()
-	answer, err := h.conn.RequestMsgWithContext(ctx, &nats.Msg{
-		Subject: fmt.Sprintf("%s%d.%d.%s", h.handover.inbox(to.To), hops, left, address),
-		Header:  msg.Header,
-		Data:    msg.Data,
-	})
+	declined, _ := errors.AsType[*host.Declined](why)
 	switch {
-	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, nats.ErrMaxPayload), errors.Is(err, nats.ErrBadHeaderMsg):
-		return false
-	case err != nil:
-		h.reply.fail(tiers.Errorf(tiers.OutcomeUnknown,
-			"the call was handed to worker %s, which did not answer (%v); it may have run", to.To, err))
+	case l.fromPeer:
+		h.reply.fail(declined.Cause)
+		h.reply.set(declinedHeader, "1")
+	case declined.Limited:
+		h.refuse(l.req, declined.Cause)
 	default:
-		maps.Copy(h.reply.msg.Header, answer.Header)
-		h.reply.msg.Data = answer.Data
-		var failure wire.Failure
-		if answer.Header.Get(wire.ErrorCode) != "" && json.Unmarshal(answer.Data, &failure) == nil && failure.Error != nil {
-			h.reply.failure = failure.Error
+		l.hops, l.req.MinTier = 1, declined.MinTier
+		if refusal := h.route(l, declined); refusal != nil {
+			h.refuse(l.req, refusal)
 		}
 	}
 	return true
 }
 
+// route has another worker serve a call that this one declined, or returns why none would.
+func (h *handler) route(l *leg, declined *host.Declined) *tiers.Error {
+	cause, full := declined.Cause, declined.Cause.Code == tiers.Busy
+	if full && h.handover.alone() {
+		return cause
+	}
+	held, size := &h.handover.relays[min(declined.Tier, manifests.MicroVM)], int64(len(l.msg.Data))
+	defer held.calls.Add(-1)
+	defer held.bytes.Add(-size)
+	if calls, bytes := held.calls.Add(1), held.bytes.Add(size); calls > int64(h.maxBacklog) || bytes > int64(h.maxBacklogBytes) {
+		return tiers.Errorf(tiers.Busy, "this worker is passing on as many calls as it can hold; %.64q did not run, so try again shortly", l.req.Tool)
+	}
+	s := h.handover.ask(question{l.req.Tool, l.req.Version, l.req.MinTier})
+	if s == nil {
+		return cause
+	}
+	deadline := s.began.Add(2 * answerWithin)
+	if full {
+		deadline = s.began.Add(5 * surveyLasts) // busy is a true answer, so it waits for no straggler
+	}
+	ctx, cancel := context.WithDeadline(h.ctx, earlier(l.req.Deadline, deadline))
+	defer cancel()
+	for tried := []string(nil); ; {
+		b, found := h.handover.choose(ctx, s, tried, full)
+		if !found {
+			return h.handover.verdict(s, cause)
+		}
+		taken, refusal := h.forward(l, b.worker, b.offer.Allowance)
+		if taken {
+			h.handover.giveBack(b)
+			return nil
+		}
+		tried, cause = append(tried, b.worker), moreTelling(cause, refusal)
+	}
+}
+
+// forward has a peer make the call, and relays its reply. If the call surely did
+// not run there, it is not taken, and the refusal is the peer's if it gave one.
+func (h *handler) forward(l *leg, to string, allowance time.Duration) (taken bool, refusal *tiers.Error) {
+	left := time.Until(earlier(l.req.Deadline, time.Now().Add(allowance)))
+	ctx, cancel := context.WithTimeout(h.ctx, left+relayGrace)
+	defer cancel()
+	answer, err := h.conn.RequestMsgWithContext(ctx, &nats.Msg{
+		Subject: fmt.Sprintf("%s%d.%d.%d.%s", h.handover.inbox(to), l.hops, left, int(l.req.MinTier), l.address),
+		Header:  l.msg.Header,
+		Data:    l.msg.Data,
+	})
+	switch {
+	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, nats.ErrMaxPayload), errors.Is(err, nats.ErrBadHeaderMsg):
+		return false, nil
+	case err != nil:
+		h.refuse(l.req, tiers.Errorf(tiers.OutcomeUnknown,
+			"the call was handed to worker %s, which did not answer (%v); it may have run", to, err))
+		return true, nil
+	}
+	var failure wire.Failure
+	if answer.Header.Get(wire.ErrorCode) != "" {
+		_ = json.Unmarshal(answer.Data, &failure) // the body is relayed as it is
+	}
+	if answer.Header.Get(declinedHeader) != "" {
+		return false, failure.Error
+	}
+	maps.Copy(h.reply.msg.Header, answer.Header)
+	if h.reply.msg.Data = answer.Data; failure.Error != nil {
+		h.reply.failure = failure.Error
+	}
+	return true, nil
+}
+
 // handedOver answers a call that a peer forwarded.
 func (h *handler) handedOver(msg *nats.Msg) {
-	hopsText, rest, _ := strings.Cut(strings.TrimPrefix(msg.Subject, h.handover.inbox(h.id)), ".")
-	leftText, address, _ := strings.Cut(rest, ".")
-	hops, hopsErr := strconv.Atoi(hopsText)
-	left, leftErr := strconv.ParseInt(leftText, 10, 64)
-	req, failure := readRequest(address, msg)
-	if hopsErr != nil || leftErr != nil {
-		failure = tiers.Errorf(tiers.InvalidInput, "this subject is for workers; call %s.call.<tool>", h.prefix)
+	address := strings.TrimPrefix(msg.Subject, h.handover.inbox(h.id))
+	var numbers [3]int64
+	for i := range numbers {
+		text, rest, _ := strings.Cut(address, ".")
+		number, err := strconv.ParseInt(text, 10, 64)
+		if err != nil {
+			h.reply.fail(tiers.Errorf(tiers.InvalidInput, "this subject is for workers; call %s.call.<tool>", h.prefix))
+			return
+		}
+		numbers[i], address = number, rest
 	}
+	req, failure := readRequest(address, msg)
 	if failure != nil {
-		h.reply.fail(failure)
+		h.refuse(req, failure)
 		return
 	}
-	req.Deadline = earlier(req.Deadline, time.Now().Add(time.Duration(left)))
-	h.run(req, address, msg, hops)
+	req.Deadline = earlier(req.Deadline, time.Now().Add(time.Duration(numbers[1])))
+	req.MinTier, req.Charged = max(req.MinTier, manifests.Tier(numbers[2])), true
+	h.run(&leg{req: req, address: address, msg: msg, hops: int(numbers[0]), fromPeer: true})
 }

@@ -2,7 +2,9 @@ package worker_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -26,7 +28,7 @@ func oneSlot(hold *faketier.Hold, queued int) host.Config {
 // occupy takes a slot of some worker until hold is released or the test ends.
 func occupy(t *testing.T, conn *nats.Conn, hold *faketier.Hold) {
 	t.Helper()
-	if err := conn.PublishRequest("tools.call.slow.alice", nats.NewInbox(), nil); err != nil {
+	if err := conn.PublishRequest("tools.call.slow.alice", conn.NewInbox(), nil); err != nil {
 		t.Fatal(err)
 	}
 	<-hold.Started
@@ -75,9 +77,9 @@ func TestFullFleetAnswersBusy(t *testing.T) {
 	}
 	occupy(t, conn, hold)
 	occupy(t, conn, hold)
-	replies, _ := conn.SubscribeSync("reply")
+	replies, _ := conn.SubscribeSync("_INBOX.reply")
 	for range 3 { // one more than the two queues hold
-		if err := conn.PublishRequest("tools.call.quick", "reply", nil); err != nil {
+		if err := conn.PublishRequest("tools.call.quick", "_INBOX.reply", nil); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -94,10 +96,21 @@ func TestPeerThatFails(t *testing.T) {
 	startWorker(t, conn, oneSlot(hold, 10), worker.Config{})
 	occupy(t, conn, hold)
 	offered := make(chan struct{}, 100)
-	if _, err := conn.Subscribe("tools.peer.v1.room", func(msg *nats.Msg) {
-		_ = msg.Respond([]byte("peer"))
-		offered <- struct{}{}
+	if _, err := conn.Subscribe("tools.peer.v1.note.all", func(msg *nats.Msg) {
+		var asked struct {
+			From   string
+			Survey int
+		}
+		_ = json.Unmarshal(msg.Data, &asked)
+		_ = conn.Publish("tools.peer.v1.note."+asked.From, fmt.Appendf(nil, `{"from":"peer","survey":%d,"offer":{"free":1}}`, asked.Survey))
+		if asked.Survey != 0 {
+			offered <- struct{}{}
+		}
 	}); err != nil {
+		t.Fatal(err)
+	}
+	notes, _ := conn.SubscribeSync("tools.peer.v1.note.peer")
+	if _, err := notes.NextMsg(patience); err != nil { // the worker's greeting
 		t.Fatal(err)
 	}
 

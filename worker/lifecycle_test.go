@@ -28,9 +28,9 @@ func TestOverloadAnswersBusy(t *testing.T) {
 	config := running(hold.Run)
 	config.Capacity = host.Capacity{Running: slots, Queued: queued, Wait: patience}
 	conn := serve(t, nil, config)
-	replies, _ := conn.SubscribeSync("reply")
+	replies, _ := conn.SubscribeSync("_INBOX.reply")
 	for range sent {
-		if err := conn.PublishRequest("tools.call.slow", "reply", nil); err != nil {
+		if err := conn.PublishRequest("tools.call.slow", "_INBOX.reply", nil); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -58,7 +58,7 @@ func TestFloodOfQuickCallsAnswersBusy(t *testing.T) {
 	workerConn, conn := natstest.Connect(t, url, nats.SetCustomDialer(line)), natstest.Connect(t, url)
 	config := host.Config{Capacity: host.Capacity{Running: sent}}
 	startWorker(t, workerConn, config, worker.Config{})
-	replies, _ := conn.SubscribeSync("reply")
+	replies, _ := conn.SubscribeSync("_INBOX.reply")
 	before := runtime.NumGoroutine()
 
 	line.writing.Lock()
@@ -66,11 +66,11 @@ func TestFloodOfQuickCallsAnswersBusy(t *testing.T) {
 	defer resume()
 	input := []byte(`"` + strings.Repeat("x", 100) + `"`)
 	for range sent {
-		if err := conn.PublishRequest("tools.call.quick", "reply", input); err != nil {
+		if err := conn.PublishRequest("tools.call.quick", "_INBOX.reply", input); err != nil {
 			t.Fatal(err)
 		}
 	}
-	eventually(t, "the calls to arrive", func() bool { return atomic.LoadUint64(&workerConn.InMsgs) == sent })
+	eventually(t, "the calls to arrive", func() bool { return atomic.LoadUint64(&workerConn.InMsgs) >= sent })
 	if n := runtime.NumGoroutine() - before; n > 500 {
 		t.Errorf("%d goroutines wait to reply", n)
 	}
@@ -112,7 +112,7 @@ func (c stallingConn) Write(p []byte) (int, error) {
 func TestRequestThatLooksLikeAStatusStopsNothing(t *testing.T) {
 	conn := serve(t, nil, host.Config{})
 	for range 3 {
-		if err := conn.PublishMsg(&nats.Msg{Subject: "tools.call.quick", Reply: "reply", Header: nats.Header{"Status": {"503"}}}); err != nil {
+		if err := conn.PublishMsg(&nats.Msg{Subject: "tools.call.quick", Reply: "_INBOX.reply", Header: nats.Header{"Status": {"503"}}}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -145,6 +145,7 @@ func TestDrainLosesNoCall(t *testing.T) {
 		})
 	}
 	eventually(t, "the stream to flow", func() bool { return leavingConn.Stats().InMsgs > 100 })
+	subscribed := leavingConn.NumSubscriptions()
 	calls.Go(func() {
 		defer stop()
 		if err := leaving.Drain(t.Context()); err != nil {
@@ -152,7 +153,7 @@ func TestDrainLosesNoCall(t *testing.T) {
 		}
 		leavingConn.Close()
 	})
-	eventually(t, "the worker to leave", func() bool { return leavingConn.NumSubscriptions() <= 1 })
+	eventually(t, "the worker to leave", func() bool { return leavingConn.NumSubscriptions() < subscribed/2 })
 	close(hold.Release)
 	calls.Wait()
 }

@@ -11,6 +11,7 @@ import (
 	"math"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -29,7 +30,7 @@ const (
 type Config struct {
 	// Prefix starts every subject. Empty means "tools".
 	Prefix string
-	// NoHandover keeps queued calls from moving to another worker that has room.
+	// NoHandover keeps calls from moving to another worker that has the tool, the tier or room.
 	// Set it if the connection may not publish to <Prefix>.peer.>.
 	NoHandover bool
 	// Logger gets the replies that could not be sent. Nil discards them.
@@ -57,6 +58,10 @@ type Worker struct {
 	maxBacklogBytes int
 	handlers        sync.WaitGroup
 
+	lists    atomic.Int64 // being made
+	listing  sync.Mutex
+	warnedAt atomic.Int64 // in Unix seconds
+
 	calls       context.Context
 	cancelCalls context.CancelFunc
 	drained     sync.Once
@@ -80,14 +85,15 @@ func Start(conn *nats.Conn, h *host.Host, config Config) (*Worker, error) {
 	w.maxBacklog, w.maxBacklogBytes = max(queued, minBacklog), int(min(max(queuedBytes, minBacklogBytes), math.MaxInt/8))
 	w.calls, w.cancelCalls = context.WithCancel(context.Background())
 	w.endpoints = []*endpoint{
-		{name: "call", subject: prefix + ".call.>", group: queueGroup, handle: (*handler).call},
-		{name: "list", subject: prefix + ".list", group: queueGroup, handle: (*handler).list},
-		{name: "list-as-caller", subject: prefix + ".list.*", group: queueGroup, handle: (*handler).list},
+		{name: "call", subject: prefix + ".call.>", group: queueGroup, handle: (*handler).call, caller: w.callCaller},
+		{name: "list", subject: prefix + ".list", group: queueGroup, handle: (*handler).list, caller: w.listCaller},
+		{name: "list-as-caller", subject: prefix + ".list.*", group: queueGroup, handle: (*handler).list, caller: w.listCaller},
 	}
 	if !config.NoHandover {
 		w.handover = newHandover(w)
 		w.endpoints = append(w.endpoints,
-			&endpoint{name: "handover", subject: w.handover.inbox(w.id) + ">", handle: (*handler).handedOver})
+			&endpoint{name: "handover", subject: w.handover.inbox(w.id) + ">", handle: (*handler).handedOver},
+			&endpoint{name: "list-for-peer", subject: w.handover.root + "list." + w.id + ".*", handle: (*handler).listForPeer})
 	}
 	if err := w.subscribe(); err != nil {
 		_ = w.Drain(context.Background())
@@ -112,7 +118,7 @@ func (w *Worker) subscribe() error {
 		}
 	}
 	if w.handover != nil {
-		if err := w.keep(w.conn.Subscribe(w.handover.roomSubject, w.handover.offerRoom)); err != nil {
+		if err := w.handover.join(); err != nil {
 			return err
 		}
 	}
@@ -136,6 +142,10 @@ func (w *Worker) Drain(ctx context.Context) (err error) {
 	w.drained.Do(func() {
 		defer w.cancelCalls()
 		defer context.AfterFunc(ctx, w.cancelCalls)()
+		if w.handover != nil {
+			defer w.handover.close() // the calls that are left may yet need another worker
+			w.handover.withdraw()
+		}
 		w.unsubscribe()
 		w.handlers.Wait()
 		if err = nats.ErrDisconnected; w.conn.IsConnected() {

@@ -162,7 +162,7 @@ func TestMalformedHeadersAreRefused(t *testing.T) {
 	s := natstest.Start(t, nil)
 	startWorker(t, natstest.Connect(t, s.ClientURL(), quietly), host.Config{}, worker.Config{})
 	conn := natstest.Connect(t, s.ClientURL())
-	replies, _ := conn.SubscribeSync("reply")
+	replies, _ := conn.SubscribeSync("_INBOX.reply")
 	raw, err := net.Dial("tcp", s.Addr().String())
 	if err = errors.Join(err, conn.Flush()); err != nil {
 		t.Fatal(err)

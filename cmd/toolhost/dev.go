@@ -73,7 +73,7 @@ func (d *devCommand) run(cmd *cobra.Command, dir string) error {
 	if tools.reload(ctx); ctx.Err() != nil {
 		return nil
 	}
-	w, err := worker.Start(nats.conn, h, worker.Config{Prefix: d.prefix, NoHandover: true, Logger: logger})
+	w, err := worker.Start(nats.conn, h, worker.Config{Prefix: d.prefix, Logger: logger})
 	if err != nil {
 		return err
 	}

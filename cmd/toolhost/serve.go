@@ -45,7 +45,7 @@ SIGTERM it answers the calls that it has, then exits.`,
 	s.host.register(flags)
 	s.host.registerCapacity(flags)
 	registerPrefix(flags, &s.worker.Prefix)
-	flags.BoolVar(&s.worker.NoHandover, "no-handover", false, "never move a queued call to another worker that has room")
+	flags.BoolVar(&s.worker.NoHandover, "no-handover", false, "never move a call to another worker that has the tool, the tier or room")
 	flags.DurationVar(&s.drainTimeout, "drain-timeout", 0, "on SIGTERM, cancel the calls that are left after `TIME` (default never)")
 	return cmd
 }

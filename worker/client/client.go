@@ -130,8 +130,6 @@ type Tool struct {
 	Name        string `json:"name"`
 	Version     string `json:"version"`
 	Description string `json:"description"`
-	// Digest is that of its code.
-	Digest string `json:"digest"`
 	// InputSchema and OutputSchema are JSON Schema 2020-12, or null for none.
 	InputSchema  json.RawMessage `json:"input_schema"`
 	OutputSchema json.RawMessage `json:"output_schema"`
@@ -144,6 +142,8 @@ type Tool struct {
 	// Notes says what the tool asks for and does not get, and Refusal, if not empty, why every call of it fails.
 	Notes   []string `json:"notes,omitempty"`
 	Refusal string   `json:"refusal,omitempty"`
+	// Digest is that of its code.
+	Digest string `json:"digest"`
 	// TimeoutMillis is how long one call may run.
 	TimeoutMillis int64 `json:"timeout_ms"`
 	// ReadOnly means that its grants let it change nothing outside its call, and OpenWorld that it can reach a network.
@@ -152,21 +152,6 @@ type Tool struct {
 	// Idempotent means that a call is safe to run twice, and FilesOut that the result has "files".
 	Idempotent bool `json:"idempotent"`
 	FilesOut   bool `json:"files_out"`
-}
-
-// List returns one worker's tools, sorted by name. Every error is a [*tiers.Error].
-func (c *Client) List(ctx context.Context) ([]Tool, error) {
-	result, err := c.request(ctx, &nats.Msg{Subject: c.prefix + ".list" + c.suffix})
-	if err != nil {
-		return nil, err
-	}
-	var list struct {
-		Tools []Tool `json:"tools"`
-	}
-	if err := json.Unmarshal(result.Output, &list); err != nil || list.Tools == nil {
-		return nil, notAWorker(c.prefix + ".list" + c.suffix)
-	}
-	return list.Tools, nil
 }
 
 func (c *Client) request(ctx context.Context, msg *nats.Msg) (Result, error) {
