@@ -145,6 +145,15 @@ func (h *Host) call(ctx context.Context, req *Request, result *Result) (err erro
 // callAt checks input and output while it holds the slot, so that the gate bounds that work too.
 func (h *Host) callAt(ctx context.Context, site *site, req *Request, result *Result) error {
 	t, lane := site.tool, site.lane
+	if t.fetch != nil {
+		site.calls.Add(1)
+		defer site.calls.Add(-1)
+		if site.used.Store(result.Times.Start.UnixNano()); !site.ready() {
+			if err := h.awaitLoad(ctx, site, req); err != nil {
+				return err
+			}
+		}
+	}
 	if !lane.gate.tryEnter() {
 		joined := time.Now()
 		err := lane.queue(ctx, t, req)

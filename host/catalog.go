@@ -20,6 +20,7 @@ type catalog struct {
 	held     map[string]bool  // by name: the folder has changed, and this is its last approved version
 	closed   bool
 
+	published   *published // nil if there is no registry
 	fingerprint uint64
 }
 
@@ -90,17 +91,14 @@ func (h *Host) Fingerprint() uint64 { return h.catalog.Load().fingerprint }
 
 // install makes next the catalog, and retires the tools that it drops.
 func (h *Host) install(next *catalog) {
+	next.adopt(h.catalog.Load())
 	for name, t := range next.byName {
 		sum := fnv.New64a()
 		_, _ = sum.Write([]byte(name + " " + t.Version))
 		next.fingerprint += sum.Sum64()
 	}
 	h.scheduleExpiry(next)
-	for name, t := range h.catalog.Swap(next).byName {
-		if next.byName[name] != t {
-			t.release()
-		}
-	}
+	h.catalog.Swap(next).releaseDropped(next)
 }
 
 // acquire returns the named tool, which the caller must release.
@@ -124,6 +122,9 @@ func (c *catalog) missing(name string, shown func(string) bool) *tiers.Error {
 	}
 	if err := c.broken[name]; err != nil {
 		return tiers.Errorf(tiers.Internal, "tool %q is broken, and its author must mend it: %v", name, err)
+	}
+	if c.published != nil && c.published.refused[name] != nil {
+		return c.published.refused[name]
 	}
 	names := slices.DeleteFunc(slices.Collect(maps.Keys(c.byName)), func(other string) bool { return !shown(other) })
 	if meant, ok := nearest.Name(name, names); ok {

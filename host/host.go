@@ -48,6 +48,9 @@ type Config struct {
 	// TierCapacity overrides the fields of Capacity that it sets, for one tier.
 	TierCapacity map[manifests.Tier]Capacity
 
+	// ToolMemory bounds the published tools that are loaded, in bytes. Zero means [DefaultToolMemory].
+	ToolMemory int64
+
 	// MaxInput and MaxOutput are ceilings in bytes. Zero means [DefaultMaxSize].
 	MaxInput, MaxOutput int
 	// MaxFiles bounds the bytes of a call's files, in and out alike. They do not count
@@ -97,8 +100,9 @@ type Host struct {
 	catalog atomic.Pointer[catalog]
 	rules   atomic.Pointer[rules]
 
-	accounts accounts
-	broker   *egress.Broker
+	accounts  accounts
+	residents residents
+	broker    *egress.Broker
 
 	loading  sync.Mutex     // held by Load, Close and an expiry
 	expiry   *time.Timer    // guarded by loading
@@ -110,6 +114,7 @@ type lane struct {
 	tier  tiers.Tier
 	level manifests.Tier
 	gate  gate
+	lobby lobby
 }
 
 // New returns a Host with no tools; [Host.Load] gives it some.
@@ -117,7 +122,7 @@ func New(config Config) (*Host, error) {
 	if len(config.Tiers) == 0 {
 		return nil, errors.New("host: Config.Tiers is empty")
 	}
-	if min(config.MaxInput, config.MaxOutput, config.MaxDepth, config.MaxLog) < 0 || config.MaxFiles < 0 {
+	if min(config.MaxInput, config.MaxOutput, config.MaxDepth, config.MaxLog) < 0 || min(config.MaxFiles, config.ToolMemory) < 0 {
 		return nil, errors.New("host: a ceiling is negative")
 	}
 	operator, err := config.readPolicy()
@@ -128,6 +133,7 @@ func New(config Config) (*Host, error) {
 	config.MaxInput = cmp.Or(config.MaxInput, DefaultMaxSize)
 	config.MaxFiles = cmp.Or(config.MaxFiles, jsonfile.DefaultCeiling)
 	config.MaxOutput = cmp.Or(config.MaxOutput, DefaultMaxSize)
+	config.ToolMemory = cmp.Or(config.ToolMemory, DefaultToolMemory)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	defaults := Capacity{Running: 8 * runtime.GOMAXPROCS(0), Queued: 1024, QueuedBytes: 64 << 20, Wait: 10 * time.Second}
 
@@ -142,7 +148,7 @@ func New(config Config) (*Host, error) {
 		if capacity.Running < 0 || capacity.QueuedBytes < 0 || capacity.Wait < 0 {
 			return nil, fmt.Errorf("host: the %s tier's capacity is negative", level)
 		}
-		h.lanes = append(h.lanes, &lane{tier: tier, level: level, gate: gate{capacity: capacity}})
+		h.lanes = append(h.lanes, &lane{tier: tier, level: level, gate: gate{capacity: capacity}, lobby: lobby{loads: make(chan struct{}, loadsAtOnce)}})
 	}
 	slices.SortFunc(h.lanes, func(a, b *lane) int { return cmp.Compare(a.level, b.level) })
 	h.catalog.Store(&catalog{})

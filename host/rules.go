@@ -92,6 +92,7 @@ func (h *Host) placeAgain() {
 		}
 		next.byName[t.Name], next.byFolder[folder] = t, t
 	}
+	next.published = h.placeReleasesAgain(current.published)
 	h.install(next)
 	h.logChanges(current, next)
 }

@@ -36,6 +36,9 @@ type tool struct {
 	sites           []*site // the tiers that may serve it, weakest first
 	makesRequests   bool
 
+	// fetch is set for a published tool, whose Tool and source hold no code.
+	fetch func(context.Context) (*manifests.Tool, error)
+
 	// The schemas as callers see them, which differ where there are files.
 	listedInput, listedOutput []byte
 
@@ -53,6 +56,9 @@ type site struct {
 
 	mu   sync.Mutex // held to start a load
 	load atomic.Pointer[load]
+
+	// For a published tool, calls keeps it loaded, and used is when it was last called, in Unix nanoseconds.
+	calls, used atomic.Int64
 }
 
 // A load is one attempt to get a runner. Its other fields are set before done is closed.
@@ -155,7 +161,7 @@ func (h *Host) closeRunners(t *tool) {
 	defer h.retiring.Done()
 	t.loads.Wait()
 	for _, s := range t.sites {
-		if l := s.load.Load(); l != nil && l.err == nil {
+		if l := h.residents.take(s); l != nil && l.err == nil {
 			if err := h.closeRunner(t, l.runner); err != nil {
 				h.config.Logger.Error("closing a tool failed", "tool", t.Name, "tier", s.lane.level.String(), "error", err)
 			}
@@ -231,7 +237,7 @@ func (h *Host) startLoad(s *site) *load {
 		defer time.AfterFunc(slowLoad, func() {
 			h.config.Logger.Info("still loading; compiled code is cached for next time", "tool", s.tool.Name, "tier", s.lane.level.String())
 		}).Stop()
-		l.runner, l.err = s.lane.tier.Load(s.tool.life, s.tool.Tool)
+		l.runner, l.err = h.loadSite(s)
 	})
 	return l
 }
