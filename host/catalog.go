@@ -29,6 +29,8 @@ type Listing struct {
 	Name, Version, Description string
 	// Digest is that of its code.
 	Digest string
+	// Profile holds its manifest and imports.
+	Profile *Profile
 	// InputSchema and OutputSchema are nil for none.
 	InputSchema, OutputSchema json.RawMessage
 	// Tier is the weakest tier that the tool may run in, and Reasons is why.
@@ -70,7 +72,7 @@ func (h *Host) Lookup(name string) (Listing, bool) {
 
 func (c *catalog) listing(t *tool) Listing {
 	listing := Listing{
-		Name: t.Name, Version: t.Version, Description: t.Description, Digest: t.Digest,
+		Name: t.Name, Version: t.Version, Description: t.Description, Digest: t.Digest, Profile: t.profile,
 		InputSchema: slices.Clone(t.listedInput), OutputSchema: slices.Clone(t.listedOutput),
 		Tier: t.verdict.Tier, Reasons: slices.Clone(t.verdict.Reasons),
 		Review: string(t.verdict.State), ReviewDetail: t.verdict.Detail, Notes: slices.Clone(t.verdict.Notes),

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"path/filepath"
 	"strconv"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 type devCommand struct {
 	*globals
 	host   hostFlags
+	watch  watchFlags
 	listen string
 	prefix string
 }
@@ -41,6 +43,8 @@ to stderr. It takes the manifests' word, so it is for your own tools.`,
 	registerPrefix(cmd.Flags(), &d.prefix)
 	d.host.register(cmd.Flags())
 	d.host.registerCapacity(cmd.Flags())
+	d.watch.register(cmd.Flags())
+	d.watch.showByDefault(cmd.Flags())
 	return cmd
 }
 
@@ -51,11 +55,18 @@ func (d *devCommand) run(cmd *cobra.Command, dir string) error {
 	}
 	d.host.config.TrustManifests = true
 	d.host.config.Observe = showLogs(cmd, true)
+	folder, _ := filepath.Abs(dir)
+	watch, err := d.watch.open(d.globals, &d.host.config, "dev "+folder, logger)
+	if err != nil {
+		return err
+	}
+	defer watch.close()
 	h, closeHost, err := d.host.open(d.globals, logger)
 	if err != nil {
 		return err
 	}
 	defer closeHost()
+	watch.show(h)
 	store, release, err := d.devStore(dir, logger)
 	if err != nil {
 		return err
@@ -66,6 +77,10 @@ func (d *devCommand) run(cmd *cobra.Command, dir string) error {
 		return err
 	}
 	defer nats.stop()
+	if err := watch.join(nats.conn, d.prefix, false); err != nil {
+		return err
+	}
+	defer watch.endTrail()
 
 	tools := &reloader{dir: dir, files: d.host.rules.paths(dir), every: 200 * time.Millisecond, stderr: cmd.ErrOrStderr(), load: func(ctx context.Context) error {
 		return errors.Join(buildAll(ctx, dir, logger), h.Load(ctx, dir))
@@ -77,6 +92,7 @@ func (d *devCommand) run(cmd *cobra.Command, dir string) error {
 	if err != nil {
 		return err
 	}
+	watch.serving(ctx)
 	fmt.Fprintln(cmd.OutOrStdout(), nats.server.ClientURL())
 	tools.watch(ctx, nil)
 	return drain(w, 0, logger)

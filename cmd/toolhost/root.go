@@ -9,8 +9,9 @@ import (
 
 // globals holds the flags that every command takes.
 type globals struct {
-	state   string
-	verbose bool
+	state     string
+	verbose   bool
+	logFormat logFormat
 }
 
 func newRootCommand() *cobra.Command {
@@ -25,9 +26,13 @@ func newRootCommand() *cobra.Command {
 	root.PersistentFlags().StringVar(&g.state, "state", "",
 		"keep data under `PATH` (default $TOOLHOST_STATE, or toolhost in the user's cache folder)")
 	root.PersistentFlags().BoolVarP(&g.verbose, "verbose", "v", false, "log details to stderr")
+	root.PersistentFlags().Var(&g.logFormat, "log-format", "write the log as `FORMAT`, text or json")
 
 	// Use tools.
 	root.AddCommand(newRunCommand(g), newDevCommand(g), newServeCommand(g), newCallCommand(), newListCommand())
+
+	// Look back at calls.
+	root.AddCommand(newAuditCommand(), newReplayCommand())
 
 	// Write tools.
 	root.AddCommand(newBuildCommand())
@@ -54,5 +59,5 @@ func (g *globals) logger(cmd *cobra.Command, level slog.Level) *slog.Logger {
 	if g.verbose {
 		level = slog.LevelDebug
 	}
-	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+	return slog.New(g.logFormat.handler(cmd.ErrOrStderr(), level))
 }

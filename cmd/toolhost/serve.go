@@ -23,6 +23,7 @@ type serveCommand struct {
 	*globals
 	nats         natsFlags
 	host         hostFlags
+	watch        watchFlags
 	worker       worker.Config
 	drainTimeout time.Duration
 }
@@ -44,6 +45,7 @@ SIGTERM it answers the calls that it has, then exits.`,
 	s.nats.register(flags)
 	s.host.register(flags)
 	s.host.registerCapacity(flags)
+	s.watch.register(flags)
 	registerPrefix(flags, &s.worker.Prefix)
 	flags.BoolVar(&s.worker.NoHandover, "no-handover", false, "never move a call to another worker that has the tool, the tier or room")
 	flags.DurationVar(&s.drainTimeout, "drain-timeout", 0, "on SIGTERM, cancel the calls that are left after `TIME` (default never)")
@@ -66,16 +68,26 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	if s.verbose {
 		s.host.config.Observe = logCalls(logger)
 	}
+	watch, err := s.watch.open(s.globals, &s.host.config, s.nats.destination()+" "+s.worker.Prefix, logger)
+	if err != nil {
+		return err
+	}
+	defer watch.close()
 	h, closeHost, err := s.host.open(s.globals, logger)
 	if err != nil {
 		return err
 	}
 	defer closeHost()
+	watch.show(h)
 	conn, err := s.nats.connect(append(stayConnected(logger), nats.ClosedHandler(func(*nats.Conn) { stop() }))...)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
+	if err := watch.join(conn, s.worker.Prefix, true); err != nil {
+		return err
+	}
+	defer watch.endTrail()
 
 	tools := &reloader{
 		dir: dir, files: s.host.rules.paths(dir), every: time.Second, stderr: cmd.ErrOrStderr(),
@@ -92,6 +104,7 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	if err != nil {
 		return err
 	}
+	watch.serving(ctx)
 	logger.Info("serving", "tools", len(h.List()), "nats", conn.ConnectedUrlRedacted())
 	tools.watch(ctx, hangups)
 	return errors.Join(drain(w, s.drainTimeout, logger), closedError(conn))
@@ -143,10 +156,12 @@ func logCalls(logger *slog.Logger) func(host.Request, host.Result, *tiers.Error)
 		if req.TraceParent != "" {
 			fields = append(fields, "traceparent", req.TraceParent)
 		}
-		if failure != nil {
+		if failure != nil && result.Confidential {
+			fields = append(fields, "error", failure.Code)
+		} else if failure != nil {
 			fields = append(fields, "error", failure.Error())
 		}
-		if len(result.Log) > 0 {
+		if len(result.Log) > 0 && !result.Confidential {
 			fields = append(fields, "log", string(result.Log))
 		}
 		logger.Debug("call", fields...)
