@@ -60,7 +60,7 @@ func TestEveryFieldIsPinned(t *testing.T) {
 	visit = func(v reflect.Value, name string) {
 		before := id()
 		switch {
-		case name == ".Manifest.Path" || name == ".Manifest.Trust.Answered":
+		case name == ".Manifest.Path" || name == ".Manifest.Trust.Answered" || name == ".Manifest.Run.NoPull": // no key of tool.yaml
 			return
 		case v.Kind() == reflect.Struct:
 			for field, value := range v.Fields() {

@@ -9,9 +9,11 @@ import (
 	"go/parser"
 	"go/token"
 	"go/types"
+	"io"
 	"math/big"
 	"net/netip"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -20,8 +22,17 @@ import (
 
 var (
 	fset    = token.NewFileSet()
-	imports = importer.ForCompiler(fset, "gc", nil)
+	imports = importer.ForCompiler(fset, "gc", exportData)
 )
+
+// exportData asks the go command, as a test built with -trimpath does not know GOROOT.
+func exportData(pkg string) (io.ReadCloser, error) {
+	path, err := exec.Command("go", "list", "-export", "-f", "{{.Export}}", pkg).Output()
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(strings.TrimSpace(string(path)))
+}
 
 func derive(t *testing.T, source, name string, direction Direction) (string, error) {
 	t.Helper()
