@@ -29,13 +29,13 @@ func newRootCommand() *cobra.Command {
 	root.PersistentFlags().Var(&g.logFormat, "log-format", "write the log as `FORMAT`, text or json")
 
 	// Use tools.
-	root.AddCommand(newRunCommand(g), newDevCommand(g), newServeCommand(g), newCallCommand(), newListCommand())
+	root.AddCommand(newRunCommand(g), newDevCommand(g), newServeCommand(g), newCallCommand(), newListCommand(), newMCPCommand(g))
 
 	// Look back at calls.
 	root.AddCommand(newAuditCommand(), newReplayCommand())
 
 	// Write tools.
-	root.AddCommand(newBuildCommand())
+	root.AddCommand(newBuildCommand(), newTestCommand(g))
 
 	// Review tools.
 	root.AddCommand(newImportsCommand(), newExplainCommand(), newReviewCommand(), newApproveCommand(), newRevokeCommand(), newKeygenCommand())
@@ -43,6 +43,7 @@ func newRootCommand() *cobra.Command {
 	// Set up a machine.
 	root.AddCommand(newSetupCommand(g), newDoctorCommand(g), newVerifyCommand(g), newVersionCommand())
 
+	addHelp(root)
 	return root
 }
 
