@@ -71,6 +71,9 @@ func Parse(toolDir, image string) (Ref, error) {
 		}
 		return Ref{Kind: Local, Name: name}, nil
 	}
+	if lower := strings.ToLower(image); lower == Base || lower == Python {
+		return Ref{Kind: Builtin, Name: lower}, nil // no registry allows capitals in a name
+	}
 	match := looksRegistry.FindStringSubmatch(image)
 	if match == nil || strings.Contains(image, "://") {
 		return Ref{}, fmt.Errorf("image %q is none of base, python, a path in the tool's folder, or HOST/NAME[:TAG][@sha256:DIGEST]", image)

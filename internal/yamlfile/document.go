@@ -99,6 +99,9 @@ func measure(path string, node *yaml.Node, depth int, budget *int) *Error {
 var (
 	syntaxMessage = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
 	tabIndent     = regexp.MustCompile(`(?m)^ *\t`)
+	// Text that is copied from a web page or a chat brings these with it.
+	codeFence = regexp.MustCompile("(?m)^```")
+	oddSpace  = regexp.MustCompile(`(?m)(^ *|^ *-|:)[\x{a0}\x{2000}-\x{200b}\x{202f}\x{3000}]`)
 )
 
 func syntaxError(path string, text []byte, err error) error {
@@ -108,8 +111,13 @@ func syntaxError(path string, text []byte, err error) error {
 		e.Line, e.Message = max(line, 1), match[2]
 	}
 	hint := "check the indentation, brackets and quotes on this line and the next"
+	lineOf := func(match []int) int { return 1 + bytes.Count(text[:match[0]], []byte("\n")) }
 	if tab := tabIndent.FindIndex(text); tab != nil && (strings.Contains(e.Message, "tab") || strings.Contains(e.Message, "cannot start")) {
-		e.Line, hint = 1+bytes.Count(text[:tab[0]], []byte("\n")), "indent with spaces, not tabs"
+		e.Line, hint = lineOf(tab), "indent with spaces, not tabs"
+	} else if fence := codeFence.FindIndex(text); fence != nil {
+		e.Line, hint = lineOf(fence), "remove the lines of Markdown's code fence (```)"
+	} else if space := oddSpace.FindIndex(text); space != nil {
+		e.Line, hint = lineOf(space), "this line has a no-break or other special space; type an ordinary one in its place"
 	} else if strings.Contains(e.Message, "mapping values") {
 		hint = `check the indentation, and put quotes around text that contains ": "`
 	}

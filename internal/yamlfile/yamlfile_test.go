@@ -2,6 +2,7 @@ package yamlfile_test
 
 import (
 	"encoding/json"
+	"regexp"
 	"testing"
 
 	"github.com/toolhost/toolhost/internal/yamlfile"
@@ -59,4 +60,16 @@ func FuzzParseJSON(f *testing.F) {
 			t.Errorf("%q gives %s", text, got)
 		}
 	})
+}
+
+func TestPastedTextNamesItsFault(t *testing.T) {
+	for text, want := range map[string]string{
+		"```yaml\nname: a\n```\n":            "f:1: .*code fence",
+		"name: a\nrun:\u00a0b\ntier: wasm\n": "f:2: .*no-break",
+		"name:\u3000a\nrun: b\n":             "f:1: .*special space",
+	} {
+		if _, err := yamlfile.Parse("f", []byte(text)); err == nil || !regexp.MustCompile(want).MatchString(err.Error()) {
+			t.Errorf("%q: got %v, want %s", text, err, want)
+		}
+	}
 }
