@@ -34,6 +34,11 @@ type Request struct {
 	TraceParent string
 	// Watch is as in [tiers.Call].
 	Watch func(tiers.Event)
+	// Store, if set, holds the files that the input refers to, and the input itself
+	// if InputRef is set. With FileRefs, the result's files go there too.
+	Store    Store
+	InputRef string
+	FileRefs bool
 	// HTTP, if set, answers the requests that the tool's grants allow, in place of a network and with no secret. It is for tests.
 	HTTP http.RoundTripper
 
@@ -163,7 +168,12 @@ func (h *Host) callAt(ctx context.Context, site *site, req *Request, result *Res
 	}
 	defer lane.gate.leave()
 
-	input, files, err := h.checkInput(ctx, req.Deadline, t, req.Input)
+	if req.InputRef != "" {
+		if err := h.fetchInput(ctx, t, req); err != nil {
+			return err
+		}
+	}
+	input, files, err := h.checkInput(ctx, t, req)
 	if err != nil {
 		return err
 	}
@@ -198,7 +208,7 @@ func (h *Host) callAt(ctx context.Context, site *site, req *Request, result *Res
 	}
 	result.Output, err = h.checkOutput(ctx, req.Deadline, t, ran.Output)
 	if err == nil && t.Files.Out {
-		result.Output, err = h.attachFiles(t, result.Output, ran.Files)
+		result.Output, err = h.attachFiles(ctx, t, req, result.Output, ran.Files)
 	}
 	return err
 }

@@ -3,11 +3,11 @@ package host
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/toolhost/toolhost/internal/jsonfile"
 	"github.com/toolhost/toolhost/internal/jsonobject"
@@ -39,16 +39,18 @@ func (h *Host) filesTooLarge(whose string) error {
 }
 
 // checkInput returns the input as the tool sees it, with a path in place of each file.
-func (h *Host) checkInput(ctx context.Context, deadline time.Time, t *tool, input []byte) ([]byte, []tiers.File, error) {
-	checked := input
+func (h *Host) checkInput(ctx context.Context, t *tool, req *Request) ([]byte, []tiers.File, error) {
+	input, checked := req.Input, req.Input
 	var taken takenFiles
 	if len(t.Files.In) > 0 {
 		var anyJSON *schema.Schema
 		err := anyJSON.Check(input, h.config.MaxDepth)
 		if err == nil {
-			taken, err = takeFiles(input, t.Files.In)
+			taken, err = takeFiles(input, t.Files.In, h.fileFetcher(ctx, t, req))
 		}
-		switch {
+		switch unfetched, _ := errors.AsType[*tiers.Error](err); {
+		case unfetched != nil:
+			return nil, nil, unfetched
 		case err != nil:
 			return nil, nil, invalidInput(t, err)
 		case sizeOf(taken.files) > h.config.MaxFiles:
@@ -58,7 +60,7 @@ func (h *Host) checkInput(ctx context.Context, deadline time.Time, t *tool, inpu
 		}
 		input, checked = taken.input, taken.outline
 	}
-	if err := t.input.CheckUntil(ctx, deadline, checked, h.config.MaxDepth); wasStopped(err) {
+	if err := t.input.CheckUntil(ctx, req.Deadline, checked, h.config.MaxDepth); wasStopped(err) {
 		return nil, nil, notStarted(err, t.Name)
 	} else if err != nil {
 		return nil, nil, invalidInput(t, err)
@@ -77,7 +79,7 @@ type takenFiles struct {
 	input, outline []byte
 }
 
-func takeFiles(input []byte, properties []string) (takenFiles, error) {
+func takeFiles(input []byte, properties []string, fetch jsonfile.Fetcher) (takenFiles, error) {
 	var taken takenFiles
 	var seen []string
 	rest := 0
@@ -93,7 +95,7 @@ func takeFiles(input []byte, properties []string) (takenFiles, error) {
 			return taken, fmt.Errorf("it has %q twice", m.Name)
 		}
 		seen = append(seen, m.Name)
-		file, err := jsonfile.Decode(m.Value)
+		file, err := fetch.Decode(m.Value)
 		if err != nil {
 			return taken, fmt.Errorf("%q must be a file: %w", m.Name, err)
 		}
@@ -119,7 +121,7 @@ func freeName(name string, files []tiers.File) string {
 }
 
 // attachFiles adds what a tool left in /out to its result.
-func (h *Host) attachFiles(t *tool, result []byte, files []tiers.File) ([]byte, error) {
+func (h *Host) attachFiles(ctx context.Context, t *tool, req *Request, result []byte, files []tiers.File) ([]byte, error) {
 	size := sizeOf(files)
 	if size > h.config.MaxFiles {
 		return nil, h.filesTooLarge("the result's")
@@ -138,7 +140,7 @@ func (h *Host) attachFiles(t *tool, result []byte, files []tiers.File) ([]byte, 
 		if i > 0 {
 			list = append(list, ',')
 		}
-		list = jsonfile.Append(list, file)
+		list = appendFile(ctx, list, req, file)
 	}
 	return jsonobject.Set(result, "files", append(list, ']')), nil
 }

@@ -27,7 +27,7 @@ func (h *handler) run(l *leg) {
 		if req.MayDecline = h.handover != nil; req.MayDecline && l.hops < maxHops {
 			req.Divert = h.handover.divert
 		}
-		result, err := h.host.Call(h.ctx, req)
+		result, err := h.callHost(req, l.msg)
 		switch err.(type) { //nolint:errorlint // the host returns them bare
 		case *host.Diverted, *host.Declined:
 			if h.moved(l, err) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/internal/nearest"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/worker/internal/wire"
@@ -32,8 +33,9 @@ func isOption(name string) bool {
 	return false
 }
 
-func readOptions(header nats.Header) (o options, _ *tiers.Error) {
-	for name, values := range header {
+// readOptions also completes req, with those that the host needs.
+func readOptions(msg *nats.Msg, req *host.Request) (o options, _ *tiers.Error) {
+	for name, values := range msg.Header {
 		for _, value := range values {
 			if err := o.read(name, strings.TrimSpace(value)); err != nil {
 				return o, tiers.Errorf(tiers.InvalidInput, "header %.64q: %v", name, err)
@@ -43,6 +45,10 @@ func readOptions(header nats.Header) (o options, _ *tiers.Error) {
 	if o.events && o.id == "" {
 		return o, tiers.Errorf(tiers.InvalidInput, "events go to a subject that %s names; send that header too", wire.RequestID)
 	}
+	if o.inputRef != "" && len(msg.Data) > 0 {
+		return o, tiers.Errorf(tiers.InvalidInput, "the request has both a body and %s; send one", wire.InputRef)
+	}
+	req.InputRef, req.FileRefs = o.inputRef, o.fileRefs
 	return o, nil
 }
 
@@ -60,6 +66,9 @@ func (o *options) read(name, value string) error {
 		}
 		return setOnce(&o.key, value)
 	case strings.EqualFold(name, wire.InputRef):
+		if !wire.IsToken(value) {
+			return errors.New("it is not a reference; send the one that the upload gave")
+		}
 		return setOnce(&o.inputRef, value)
 	case strings.EqualFold(name, wire.Accept):
 		return o.accept(value)

@@ -35,6 +35,7 @@ type Config struct {
 	NoHandover bool
 	// Logger gets the replies that could not be sent. Nil discards them.
 	Logger *slog.Logger
+	Stores StoreConfig
 }
 
 // A Worker answers requests until it is drained.
@@ -52,6 +53,7 @@ type Worker struct {
 	endpoints     []*endpoint
 	subscriptions []*nats.Subscription
 	handover      *handover // nil if switched off
+	stores
 
 	// Past either of these, requests that no handler has reached yet are answered busy.
 	maxBacklog      int
@@ -94,6 +96,10 @@ func Start(conn *nats.Conn, h *host.Host, config Config) (*Worker, error) {
 		w.endpoints = append(w.endpoints,
 			&endpoint{name: "handover", subject: w.handover.inbox(w.id) + ">", handle: (*handler).handedOver},
 			&endpoint{name: "list-for-peer", subject: w.handover.root + "list." + w.id + ".*", handle: (*handler).listForPeer})
+	}
+	if err := w.openStores(config); err != nil {
+		w.cancelCalls()
+		return nil, err
 	}
 	if err := w.subscribe(); err != nil {
 		_ = w.Drain(context.Background())
@@ -146,8 +152,10 @@ func (w *Worker) Drain(ctx context.Context) (err error) {
 			defer w.handover.close() // the calls that are left may yet need another worker
 			w.handover.withdraw()
 		}
+		w.jobs.Stop()
 		w.unsubscribe()
 		w.handlers.Wait()
+		w.closeStores()
 		if err = nats.ErrDisconnected; w.conn.IsConnected() {
 			err = w.conn.FlushTimeout(flushTimeout)
 		}

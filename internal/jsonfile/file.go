@@ -1,4 +1,4 @@
-// Package jsonfile is how a file travels in a call's JSON: {"name", and "text" or "base64"}.
+// Package jsonfile is how a file travels in a call's JSON: {"name", and "text", "base64" or "ref"}.
 package jsonfile
 
 import (
@@ -20,27 +20,34 @@ import (
 // DefaultCeiling bounds the bytes of a call's files, in and out alike.
 const DefaultCeiling = 256 << 20
 
-// Schema describes a file. It leaves out "ref", for which there is no store.
-const Schema = `{"type":"object","description":"A file: its name, and either text or base64.","properties":{` +
+// Schema describes a file.
+const Schema = `{"type":"object","description":"A file: its name, and one of text, base64 and ref.","properties":{` +
 	`"name":{"type":"string","description":"The file's name, such as data.csv."},` +
 	`"text":{"type":"string","description":"The contents of a text file."},` +
-	`"base64":{"type":"string","description":"The contents of any file, in base64."}},` +
+	`"base64":{"type":"string","description":"The contents of any file, in base64."},` +
+	`"ref":{"type":"string","description":"The ref of a stored file, as a result or an upload gave it."}},` +
 	`"required":["name"],"minProperties":2,"maxProperties":2,"additionalProperties":false}`
 
-const form = `a file is {"name": "data.csv", "text": "..."}, or has "base64" in place of "text"`
+const form = `a file is {"name": "data.csv", "text": "..."}, or has "base64" or "ref" in place of "text"`
 
 // Decode reads a file from a well-formed JSON value, whose bytes it may share.
-func Decode(value []byte) (tiers.File, error) {
+func Decode(value []byte) (tiers.File, error) { return Fetcher(nil).Decode(value) }
+
+// A Fetcher returns the contents at a reference. A nil one has none.
+type Fetcher func(ref string) ([]byte, error)
+
+// Decode is [Decode] for a file that may be a reference.
+func (fetch Fetcher) Decode(value []byte) (tiers.File, error) {
 	var name, contents []byte
 	var kind string
 	for m := range jsonobject.Members(value) {
 		into := &contents
 		switch {
-		case m.Name == "ref":
+		case m.Name == "ref" && fetch == nil:
 			return tiers.File{}, errors.New(`it has a "ref", but this host has no file store; send its contents as "text" or "base64"`)
 		case m.Name == "name":
 			into = &name
-		case m.Name != "text" && m.Name != "base64":
+		case m.Name != "text" && m.Name != "base64" && m.Name != "ref":
 			return tiers.File{}, fmt.Errorf("it has the member %.40q; %s", m.Name, form)
 		case kind != "":
 			return tiers.File{}, fmt.Errorf("it has both %q and %q; send one", kind, m.Name)
@@ -60,6 +67,10 @@ func Decode(value []byte) (tiers.File, error) {
 	}
 	if kind == "text" {
 		return tiers.File{Name: string(name), Data: contents}, nil
+	}
+	if kind == "ref" {
+		data, err := fetch(string(contents))
+		return tiers.File{Name: string(name), Data: data}, err
 	}
 	data, err := decodeBase64(contents)
 	return tiers.File{Name: string(name), Data: data}, err
@@ -112,4 +123,9 @@ func Append(dst []byte, file tiers.File) []byte {
 		return append(base64.StdEncoding.AppendEncode(append(dst, `,"base64":"`...), file.Data), `"}`...)
 	}
 	return append(append(append(dst, `,"text":`...), jsonobject.Quote(string(file.Data))...), '}')
+}
+
+// AppendRef adds to dst the JSON of a file that is in a store.
+func AppendRef(dst []byte, name, ref string) []byte {
+	return fmt.Appendf(dst, `{"name":%s,"ref":%s}`, jsonobject.Quote(name), jsonobject.Quote(ref))
 }

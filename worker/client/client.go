@@ -75,6 +75,14 @@ type Request struct {
 	// Watch, if set, gets the tool's progress and log as it runs. It is
 	// called in order, on another goroutine, and never after Call returns.
 	Watch func(tiers.Event)
+	// IdempotencyKey, if set, makes this caller's later calls and jobs of the tool
+	// with the same key return this one's outcome, whatever their input.
+	IdempotencyKey string
+	// FileRefs leaves the result's files in the object store, and returns {"name", "ref"}
+	// for each, which can be another call's input. [Client.Get] reads one.
+	FileRefs bool
+	// Timeout, if set, bounds the call or the job from now, its wait included.
+	Timeout time.Duration
 }
 
 // A Result is what a call produced. A call that a worker failed has one too, without Output.
@@ -87,41 +95,81 @@ type Result struct {
 	Tier manifests.Tier
 	// Fuel is what a Wasm tool consumed.
 	Fuel uint64
+	// Repeated means that this is the outcome of an earlier call with the same idempotency key.
+	Repeated bool
 }
 
-// Call runs a tool. Every error is a [*tiers.Error].
+// Call runs a tool. Every error is a [*tiers.Error]. An input or a result
+// that is too large for a message goes through the object store.
 //
 // The worker stops the tool when ctx ends. Give ctx a deadline: a worker that
 // dies sends nothing, and Call waits for as long as ctx lasts.
 func (c *Client) Call(ctx context.Context, req Request) (_ Result, err error) {
-	if !wire.IsToken(req.Tool) {
-		return Result{}, tiers.Errorf(tiers.UnknownTool, "no tool can be named %.64q; a name has only letters, digits, _ and -", req.Tool)
+	msg, err := c.message("call", req)
+	if err != nil {
+		return Result{}, err
 	}
-	if strings.ContainsFunc(req.Version, unicode.IsControl) || strings.ContainsFunc(req.TraceParent, unicode.IsControl) {
-		return Result{}, tiers.Errorf(tiers.InvalidInput, "the version or the trace parent holds a control character; remove it")
+	if req.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, req.Timeout)
+		defer cancel()
 	}
-	if req.MinTier != 0 && req.MinTier.String() == "" {
-		return Result{}, tiers.Errorf(tiers.InvalidInput, "%d is not a tier", req.MinTier)
-	}
-	msg := nats.Msg{Subject: c.prefix + ".call." + req.Tool + c.suffix, Data: req.Input}
-	setHeader(&msg, wire.Version, req.Version)
-	setHeader(&msg, wire.MinTier, req.MinTier.String())
-	setHeader(&msg, wire.TraceParent, req.TraceParent)
-	done, err := c.follow(ctx, &msg, req.Watch)
+	done, err := c.follow(ctx, msg, req.Watch)
 	if err != nil {
 		return Result{}, err
 	}
 	defer func() { done(err) }()
+	setDeadline(ctx, msg)
+	ref, err := c.moveInput(ctx, msg)
+	if err != nil {
+		return Result{}, err
+	} else if ref != "" {
+		defer c.discard(ref)
+		setDeadline(ctx, msg)
+	}
 	backoff := firstBackoff
 	for retries := 0; ; retries++ {
-		if deadline, ok := ctx.Deadline(); ok {
-			setHeader(&msg, wire.Timeout, strconv.FormatInt(max(0, time.Until(deadline).Milliseconds())+1, 10)+"ms")
+		reply, err := c.exchange(ctx, msg)
+		if err == nil {
+			return c.complete(ctx, reply, req.IdempotencyKey != "")
 		}
-		result, err := c.request(ctx, &msg)
 		if !errors.Is(err, tiers.Busy) || retries >= c.busyRetries || !sleep(ctx, backoff/2+rand.N(backoff/2)) {
-			return result, err
+			return reply.Result, err
 		}
 		backoff = min(2*backoff, maxBackoff)
+		setDeadline(ctx, msg)
+	}
+}
+
+// message checks a request, and addresses it as a call or a job.
+func (c *Client) message(verb string, req Request) (*nats.Msg, error) {
+	switch key := req.IdempotencyKey; {
+	case !wire.IsToken(req.Tool):
+		return nil, tiers.Errorf(tiers.UnknownTool, "no tool can be named %.64q; a name has only letters, digits, _ and -", req.Tool)
+	case strings.ContainsFunc(req.Version, unicode.IsControl) || strings.ContainsFunc(req.TraceParent, unicode.IsControl):
+		return nil, tiers.Errorf(tiers.InvalidInput, "the version or the trace parent holds a control character; remove it")
+	case strings.ContainsFunc(key, unicode.IsControl) || strings.TrimSpace(key) != key:
+		return nil, tiers.Errorf(tiers.InvalidInput, "the idempotency key holds a control character, or has a space at an end; remove it")
+	case req.MinTier != 0 && req.MinTier.String() == "":
+		return nil, tiers.Errorf(tiers.InvalidInput, "%d is not a tier", req.MinTier)
+	case req.Timeout < 0:
+		return nil, tiers.Errorf(tiers.InvalidInput, "a timeout of %s leaves no time", req.Timeout)
+	}
+	msg := &nats.Msg{Subject: c.subject(verb, req.Tool), Data: req.Input}
+	setHeader(msg, wire.Accept, wire.AcceptResultRef)
+	if req.FileRefs {
+		msg.Header.Add(wire.Accept, wire.AcceptFileRefs)
+	}
+	setHeader(msg, wire.Version, req.Version)
+	setHeader(msg, wire.MinTier, req.MinTier.String())
+	setHeader(msg, wire.TraceParent, req.TraceParent)
+	setHeader(msg, wire.IdempotencyKey, req.IdempotencyKey)
+	return msg, nil
+}
+
+func setDeadline(ctx context.Context, msg *nats.Msg) {
+	if deadline, ok := ctx.Deadline(); ok {
+		setHeader(msg, wire.Timeout, strconv.FormatInt(max(0, time.Until(deadline).Milliseconds())+1, 10)+"ms")
 	}
 }
 
@@ -154,12 +202,23 @@ type Tool struct {
 	FilesOut   bool `json:"files_out"`
 }
 
+// An answer is a reply as it was read. It has no header if no worker's came.
+type answer struct {
+	Result
+	header nats.Header
+}
+
 func (c *Client) request(ctx context.Context, msg *nats.Msg) (Result, error) {
+	reply, err := c.exchange(ctx, msg)
+	return reply.Result, err
+}
+
+func (c *Client) exchange(ctx context.Context, msg *nats.Msg) (answer, error) {
 	reply, err := c.conn.RequestMsgWithContext(ctx, msg)
 	if err != nil {
-		return Result{}, c.explain(err, msg)
+		return answer{}, c.explain(err, msg)
 	}
-	result := Result{ID: reply.Header.Get(wire.CallID)}
+	result := answer{Result{ID: reply.Header.Get(wire.CallID), Repeated: reply.Header.Get(wire.Repeated) != ""}, reply.Header}
 	if name := reply.Header.Get(wire.Tier); name != "" {
 		result.Tier, _ = manifests.ParseTier(name) // a tier newer than this client reads as none
 	}

@@ -38,7 +38,7 @@ func (c *Client) follow(ctx context.Context, msg *nats.Msg, watch func(tiers.Eve
 	}
 	return func(err error) {
 		if errors.Is(err, tiers.Cancelled) && ctx.Err() != nil {
-			_ = c.conn.Publish(c.subject("cancel", id), nil) // if it is lost, the tool's timeout still ends the call
+			_ = c.conn.PublishRequest(c.subject("cancel", id), c.conn.NewRespInbox(), nil) // if it is lost, the tool's timeout still ends the call
 		}
 		stop()
 	}, nil
