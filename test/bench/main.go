@@ -27,6 +27,7 @@ var sections = []section{
 	{"nats", benchNATS},
 	{"memory", benchMemory},
 	{"payloads", benchPayloads},
+	{"egress", benchEgress},
 	{"gvisor", benchGVisor},
 }
 

@@ -1,0 +1,143 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/toolhost/toolhost/host"
+	"github.com/toolhost/toolhost/host/egress"
+	"github.com/toolhost/toolhost/internal/egresstest"
+	"github.com/toolhost/toolhost/internal/policy"
+	"github.com/toolhost/toolhost/tiers"
+	"github.com/toolhost/toolhost/tiers/wasm"
+)
+
+const (
+	fetchDir    = "test/egress/testdata/fetch"
+	egressURL   = "https://helpdesk.example/v1/tickets?status=open"
+	egressToken = "hd_4kP9sW2x/Q7mZ+0123456789abcdefghij"
+	// manyRequests in one call spread the cost of the call itself.
+	manyRequests = 50
+)
+
+// benchEgress reads 1 KiB of JSON over TLS on loopback, where the server's distance hides nothing.
+func benchEgress(ctx context.Context, b *bench) error {
+	page := `[` + strings.Repeat(`{"id":9,"title":"Printer on fire","status":"open"},`, 20) + `{}]`
+	server := egresstest.Start(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer "+egressToken {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, page)
+	}), "helpdesk.example")
+	defer server.Close()
+	network := server.Network()
+
+	dir, err := os.MkdirTemp("", "toolhost-bench-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	policyFile := filepath.Join(dir, "policy.yaml")
+	if err := errors.Join(os.WriteFile(filepath.Join(dir, "token"), []byte(egressToken), 0o600),
+		os.WriteFile(policyFile, []byte("secrets: {helpdesk_token: {file: token, prefix: Bearer, tools: [fetch], hosts: [helpdesk.example]}}"), 0o600)); err != nil {
+		return err
+	}
+	operator, err := policy.Read(policyFile)
+	if err != nil {
+		return err
+	}
+	tool, err := buildTool(ctx, fetchDir)
+	if err != nil {
+		return err
+	}
+	tier, err := wasm.New(wasm.Config{})
+	if err != nil {
+		return err
+	}
+	defer tier.Close()
+	h, err := host.New(host.Config{Tiers: []tiers.Tier{tier}, TrustManifests: true, Policy: policyFile, Network: network})
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	if err := h.Load(ctx, fetchDir); err != nil {
+		return err
+	}
+	broker := egress.New(network, nil)
+	defer broker.Close()
+	broker.SetPolicy(operator)
+	client := &http.Client{Transport: &http.Transport{
+		TLSClientConfig: &tls.Config{RootCAs: network.Roots},
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return network.Dial(ctx, netip.AddrPortFrom(egresstest.Public, 443))
+		},
+	}}
+	defer client.CloseIdleConnections()
+
+	direct := func(count int) func() error {
+		return func() (err error) {
+			for i := 0; i < count && err == nil; i++ {
+				err = getDirectly(ctx, client, page)
+			}
+			return err
+		}
+	}
+	fromWasm := func(count int) func() error {
+		input := fmt.Appendf(nil, `{"url":%q,"again":%d,"measure":true}`, egressURL, count-1)
+		want := fmt.Sprintf(`"200 OK||%d"`, len(page))
+		return func() error {
+			result, err := h.Call(ctx, host.Request{Tool: "fetch", Input: input})
+			if err == nil && (string(result.Output) != want || len(result.Egress) != count) {
+				return fmt.Errorf("wrong answer %s", result.Output)
+			}
+			return err
+		}
+	}
+	m, err := b.compare(
+		contender{name: "net/http, one request", call: direct(1)},
+		contender{name: "the broker alone, one request", call: func() error {
+			response := broker.Open(egress.Tool{Name: tool.Name, Grants: tool.Grants.Egress}, nil).Do(ctx, tiers.HTTPRequest{URL: egressURL})
+			if response.Status != http.StatusOK || string(response.Body) != page {
+				return fmt.Errorf("wrong answer %s", response.Body)
+			}
+			return nil
+		}},
+		contender{name: "Host.Call of a Go tool that makes one", call: fromWasm(1)},
+		contender{name: fmt.Sprint("net/http, ", manyRequests, " requests"), call: direct(manyRequests)},
+		contender{name: fmt.Sprint("Host.Call of a Go tool that makes ", manyRequests), call: fromWasm(manyRequests)},
+	)
+	if err != nil {
+		return err
+	}
+	b.atMost("a brokered request from Wasm, over net/http", ratio(m[4].median, m[3].median), 2)
+	b.atMost("a whole call with one request, over net/http", ratio(m[2].median, m[0].median), 2)
+	return nil
+}
+
+func getDirectly(ctx context.Context, client *http.Client, want string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, egressURL, nil)
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Authorization", "Bearer "+egressToken)
+	response, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err == nil && (response.StatusCode != http.StatusOK || string(body) != want) {
+		return fmt.Errorf("wrong answer %s", body)
+	}
+	return err
+}
