@@ -9,8 +9,6 @@ import (
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/internal/build"
 	"github.com/toolhost/toolhost/manifests"
-	"github.com/toolhost/toolhost/tiers"
-	"github.com/toolhost/toolhost/tiers/wasm"
 )
 
 const wordcountDir = "examples/wordcount"
@@ -51,18 +49,19 @@ func wordcountHost(ctx context.Context, engine string) (h *host.Host, closeAll f
 	return toolHost(ctx, wordcountDir, engine)
 }
 
+// toolHost has everything on: review, the audit trail and metrics.
 func toolHost(ctx context.Context, dir, engine string) (h *host.Host, closeAll func(), err error) {
-	if _, err := buildTool(ctx, dir); err != nil {
-		return nil, nil, err
-	}
-	tier, err := wasm.New(wasm.Config{Engine: engine})
+	conn, stopServer, err := connectToOwnServer()
 	if err != nil {
 		return nil, nil, err
 	}
-	if h, err = host.New(host.Config{Tiers: []tiers.Tier{tier}, TrustManifests: true}); err != nil {
+	p, err := openProduction(ctx, dir, engine, conn)
+	closeAll = func() { p.close(); stopServer() }
+	if err != nil {
+		closeAll()
 		return nil, nil, err
 	}
-	return h, func() { _, _ = h.Close(), tier.Close() }, h.Load(ctx, dir)
+	return p.Host, closeAll, nil
 }
 
 func hostCall(ctx context.Context, h *host.Host) func() error {
