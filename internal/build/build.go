@@ -1,6 +1,6 @@
-// Package build compiles a tool's Go source to WebAssembly, and stores its
-// schemas in the module. It runs no part of the tool. The same source and
-// toolchain give the same bytes, whatever the folder and the user's settings.
+// Package build compiles a tool in Go, C, Rust, JavaScript or TypeScript to
+// WebAssembly, and stores a Go tool's schemas in its module. It runs no part of the tool.
+// The same source and toolchain give the same bytes, whatever the folder and the user's settings.
 package build
 
 import (
@@ -11,18 +11,16 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/toolhost/toolhost/internal/wasmfile"
 	"github.com/toolhost/toolhost/manifests"
 )
 
-// ErrNoSource means that a tool is not a Wasm module with Go source in its folder.
-var ErrNoSource = errors.New("no Go source to build")
+// ErrNoSource means that a tool is not a Wasm module with source in its folder.
+var ErrNoSource = errors.New("no source to build")
 
 // Ensure builds a first-party tool if its module is missing or stale, and
-// reports whether it did. It leaves alone any tool with no Go source, and a
+// reports whether it did. It leaves alone any tool with no source, and a
 // third-party tool, whose source is compiled only when someone asks for that.
 func Ensure(ctx context.Context, m *manifests.Manifest) (built bool, err error) {
 	if m.Trust.ThirdParty {
@@ -38,12 +36,12 @@ func Ensure(ctx context.Context, m *manifests.Manifest) (built bool, err error) 
 	return true, Build(ctx, m)
 }
 
-// Stale reports whether a tool has Go source, and its module is not known to be what that builds now.
+// Stale reports whether a tool has source, and its module is not known to be what that builds now.
 func Stale(ctx context.Context, m *manifests.Manifest) (bool, error) {
 	if !hasSource(m) {
 		return false, nil
 	}
-	src, err := listSource(ctx, filepath.Dir(m.Path))
+	src, err := makePlan(ctx, filepath.Dir(m.Path))
 	if err != nil {
 		return false, err
 	}
@@ -72,10 +70,10 @@ func Module(ctx context.Context, m *manifests.Manifest) ([]byte, error) {
 	return Update(ctx, dir, nil)
 }
 
-// Update returns the module that the Go package in dir builds, which is
+// Update returns the module that the source in dir builds, which is
 // previous, with nothing compiled, if that is known to be up to date.
 func Update(ctx context.Context, dir string, previous []byte) ([]byte, error) {
-	src, err := listSource(ctx, dir)
+	src, err := makePlan(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +87,7 @@ func Update(ctx context.Context, dir string, previous []byte) ([]byte, error) {
 			return nil, err
 		}
 		before := src.fingerprint
-		if src, err = listSource(ctx, dir); err != nil {
+		if src, err = makePlan(ctx, dir); err != nil {
 			return nil, err
 		}
 		if src.fingerprint == before {
@@ -101,14 +99,7 @@ func Update(ctx context.Context, dir string, previous []byte) ([]byte, error) {
 }
 
 func hasSource(m *manifests.Manifest) bool {
-	if m.Run.Wasm == "" {
-		return false
-	}
-	entries, _ := os.ReadDir(filepath.Dir(m.Path)) // reading the tool reports an unreadable folder
-	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
-		name := entry.Name()
-		return !entry.IsDir() && strings.HasSuffix(name, ".go") && !strings.HasSuffix(name, "_test.go") && name[0] != '.' && name[0] != '_'
-	})
+	return m.Run.Wasm != "" && len(mainFiles(filepath.Dir(m.Path))) > 0
 }
 
 func (s *source) compile(ctx context.Context) ([]byte, error) {
@@ -146,7 +137,8 @@ func (s *source) link(ctx context.Context, mode, linkerFlags string) ([]byte, er
 	}
 	defer os.RemoveAll(temp)
 	output := filepath.Join(temp, "tool.wasm")
-	if _, err := s.run(ctx, "build", "-buildmode="+mode, "-ldflags=-s -w -buildid= "+linkerFlags, "-o", output, "."); err != nil {
+	// With -s, a trap's frames would have no names.
+	if _, err := s.run(ctx, "build", "-buildmode="+mode, "-ldflags=-w -buildid= "+linkerFlags, "-o", output, "."); err != nil {
 		return nil, err
 	}
 	return os.ReadFile(output)

@@ -57,7 +57,7 @@ func PluginProgram(ctx context.Context, dir string, previous []byte) ([]byte, er
 	}
 	defer os.RemoveAll(temp)
 	// go believes the build ID in its output file, so only a program of our own making goes there.
-	output, builds := filepath.Join(temp, "plugin"), &source{toolchain: t}
+	output, builds := filepath.Join(temp, "plugin"), receipt{dir: t.dir}
 	if builds.isRecorded(previous) {
 		_ = os.WriteFile(output, previous, 0o700)
 	}

@@ -4,21 +4,14 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"embed"
 	"encoding/json"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 )
 
 const sdkPath = "github.com/toolhost/toolhost/wasm-sdk/tool"
-
-// recipe is the code that decides a module's bytes. A change to it makes every module stale.
-//
-//go:embed *.go derive/*.go
-var recipe embed.FS
 
 // A source is everything that one build reads.
 type source struct {
@@ -78,14 +71,7 @@ func (s *source) takeFingerprint(listing []byte) error {
 		return err
 	}
 	_ = add(append([]byte(s.version), listing...), nil)
-	if err := fs.WalkDir(recipe, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		return add(recipe.ReadFile(name))
-	}); err != nil {
-		return err
-	}
+	_ = add(recipeDigest(), nil)
 	for _, p := range s.packages {
 		if p.Standard || p.Module.Sum != "" && p.Module.Dir != "" {
 			continue
@@ -98,31 +84,4 @@ func (s *source) takeFingerprint(listing []byte) error {
 	}
 	hash.Sum(s.fingerprint[:0])
 	return nil
-}
-
-// The record of a folder's last build is kept in the user's cache, because the
-// fingerprint depends on paths and the module must not. Losing it costs one build.
-
-func (s *source) recordFile() (dir, name string, err error) {
-	cache, err := os.UserCacheDir()
-	return filepath.Join(cache, "toolhost", "builds-v1"), fmt.Sprintf("%x", sha256.Sum256([]byte(s.dir))), err
-}
-
-func (s *source) recordOf(module []byte) []byte {
-	return fmt.Appendf(nil, "%x %x\n", s.fingerprint, sha256.Sum256(module))
-}
-
-func (s *source) record(module []byte) {
-	if dir, name, err := s.recordFile(); err == nil && os.MkdirAll(dir, 0o700) == nil {
-		_ = replaceFile(dir, name, s.recordOf(module))
-	}
-}
-
-func (s *source) isRecorded(module []byte) bool {
-	dir, name, err := s.recordFile()
-	if err != nil {
-		return false
-	}
-	recorded, err := os.ReadFile(filepath.Join(dir, name))
-	return err == nil && bytes.Equal(recorded, s.recordOf(module))
 }
