@@ -16,11 +16,12 @@ import (
 func newBuildCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "build DIR",
-		Short: "Compile Go tools to WebAssembly, with their schemas",
-		Long: `Compile each Go tool in DIR to the module that its manifest names, and print
-the module's digest and path. A tool written with the SDK gets its schemas from
-its types; any other Go program is built as a WASI command. No part of a tool
-runs. The same source and Go version give the same digest in any folder.`,
+		Short: "Compile tools to WebAssembly, and install Python tools' packages",
+		Long: `Compile each tool in DIR to the module that its manifest names, and print its
+digest and path. The language is Go if the folder has a .go file, and otherwise
+that of its main.c, main.rs, main.js or main.ts. For a Python tool, install its
+requirements.txt in a sandbox. No part of a tool runs. The same source and
+compiler give the same digest in any folder.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dirs, err := manifests.Find(args[0])
@@ -47,15 +48,14 @@ func buildTool(cmd *cobra.Command, dir string) error {
 		return buildPlugin(cmd, m)
 	}
 	if m.Run.Wasm == "" {
-		fmt.Fprintf(cmd.ErrOrStderr(), "%s: nothing to build, as it is not a Wasm tool\n", dir)
-		return nil
+		return buildCommand(cmd, m)
 	}
 	module := filepath.Join(dir, m.Run.Wasm)
 	if err := build.Build(cmd.Context(), m); errors.Is(err, build.ErrNoSource) {
 		if _, missing := os.Stat(module); missing != nil {
-			return usageError(fmt.Errorf("%w, and no %q; add the source, or a module built with another compiler", err, m.Run.Wasm))
+			return usageError(fmt.Errorf("%w, and no %q; add Go files, a main.c, main.rs, main.js or main.ts, or a module built with another compiler", err, m.Run.Wasm))
 		}
-		fmt.Fprintf(cmd.ErrOrStderr(), "%s: no Go source, so its module is used as it is\n", dir)
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s: no source, so its module is used as it is\n", dir)
 	} else if err != nil {
 		return err
 	}

@@ -15,10 +15,10 @@ type shownLog struct {
 	text string
 }
 
-type observer = func(host.Request, host.Result, *tiers.Error)
+type callObserver = func(host.Request, host.Result, *tiers.Error)
 
 // keep returns show, but remembers the log that it shows.
-func (s *shownLog) keep(show observer) observer {
+func (s *shownLog) keep(show callObserver) callObserver {
 	return func(req host.Request, result host.Result, failure *tiers.Error) {
 		show(req, result, failure)
 		s.mu.Lock()

@@ -59,6 +59,9 @@ func (e *embedded) stop() {
 
 // buildIfStale builds a first-party tool whose source has changed.
 func buildIfStale(ctx context.Context, m *manifests.Manifest, logger *slog.Logger) error {
+	if len(m.Run.Command) > 0 {
+		return installIfStale(ctx, m, logger)
+	}
 	built, err := build.Ensure(ctx, m)
 	if built && err == nil {
 		logger.Info("built", "tool", m.Name)

@@ -90,7 +90,7 @@ func (o *reviewOptions) run(cmd *cobra.Command, dir string) error {
 			return err
 		}
 		for _, name := range unchecked {
-			cmd.PrintErrf("%s is third-party and has no Go source, so it was not rebuilt\n", name)
+			cmd.PrintErrf("%s is third-party and has no source, so it was not rebuilt\n", name)
 		}
 	}
 	if err := errors.Join(write(report, cmd.OutOrStdout()), usageError(broken)); err != nil || len(report.Findings) == 0 {

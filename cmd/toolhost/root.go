@@ -35,7 +35,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newAuditCommand(), newReplayCommand())
 
 	// Write tools.
-	root.AddCommand(newBuildCommand(), newTestCommand(g))
+	root.AddCommand(newNewCommand(), newBuildCommand(), newTestCommand(g))
 
 	// Review tools.
 	root.AddCommand(newImportsCommand(), newExplainCommand(), newReviewCommand(), newApproveCommand(), newRevokeCommand(), newKeygenCommand())

@@ -20,6 +20,7 @@ type runCommand struct {
 	*globals
 	host hostFlags
 	call callFlags
+	log  shownLog
 }
 
 func newRunCommand(g *globals) *cobra.Command {
@@ -36,6 +37,9 @@ manifest's word, so it is for your own tools.
 		Args:    cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			result, err := r.run(cmd, args[0], args[1:])
+			if !r.call.json {
+				err = r.log.unquote(err)
+			}
 			return r.call.print(cmd, result, err)
 		},
 	}
@@ -61,7 +65,7 @@ func (r *runCommand) run(cmd *cobra.Command, dir string, input []string) (none c
 	}
 	r.host.config.TrustManifests = true
 	r.host.config.MinTier = req.MinTier // so that the tool is not even compiled in a weaker one
-	r.host.config.Observe = showLogs(cmd, false)
+	r.host.config.Observe = r.log.keep(showLogs(cmd, false))
 	h, closeHost, err := r.host.open(r.globals, logger)
 	if err != nil {
 		return none, err

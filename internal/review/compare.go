@@ -114,11 +114,11 @@ func Rebuild(ctx context.Context, s *Survey, r *Report) (unchecked []string, err
 		case errors.Is(err, build.ErrNoSource) && t.Trust.ThirdParty:
 			unchecked = append(unchecked, t.Name)
 		case errors.Is(err, build.ErrNoSource):
-			r.addProblem(t.Name, "it is first-party, but has no Go source to check its module against")
+			r.addProblem(t.Name, "it is first-party, but has no source to check its module against")
 		case err != nil:
 			r.addProblem(t.Name, fmt.Sprintf("its source does not build: %v", err))
 		case digest != t.Code:
-			r.addProblem(t.Name, fmt.Sprintf("the module is %s, but its source builds %s; run toolhost build with the same Go version",
+			r.addProblem(t.Name, fmt.Sprintf("the module is %s, but its source builds %s; run toolhost build with the same compiler",
 				changes.Short(t.Code), changes.Short(digest)))
 		}
 	}

@@ -153,7 +153,7 @@ func (l *linker) addCall() uint32 {
 
 // addWithLocals adds a function whose locals are more parameters of a second one.
 func (l *linker) addWithLocals(outer, locals string, body code) uint32 {
-	t, extra := signature(outer), signature(locals + ":").Params
+	t, extra := signature(outer), signature(locals+":").Params
 	c := l.code()
 	for i := range t.Params {
 		c = c.get(uint32(i))
