@@ -60,6 +60,9 @@ func (t *Tier) spec(tool *manifests.Tool, root, agent, folder string) (Spec, err
 }
 
 func (t *Tier) mount(name string) (string, error) {
+	if _, remote := t.driver.(Supplier); remote && manifests.ValidName(name) {
+		return name, nil
+	}
 	source := t.config.Mounts[name]
 	if source == "" || !fs.ValidPath(name) || name == "." || strings.Contains(name, "/") {
 		return "", errors.New("the operator's policy names no such folder; add it under mounts there")

@@ -4,8 +4,7 @@ import (
 	"context"
 
 	"github.com/toolhost/toolhost/internal/imageref"
-	"github.com/toolhost/toolhost/internal/images"
-	"github.com/toolhost/toolhost/internal/install"
+	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 )
 
@@ -18,6 +17,6 @@ func (r *runner) Stale(ctx context.Context) bool {
 	if err != nil || ref.Kind != imageref.Builtin {
 		return false // any other is pinned by the tool itself
 	}
-	now, err := images.Store{Dir: install.Dir(r.tier.config.InstallDir)}.Builtin(ref.Name)
+	now, _, err := r.tier.image(ctx, &manifests.Tool{Manifest: r.setup.Manifest})
 	return err == nil && now.Root != r.root
 }

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/toolhost/toolhost/internal/images"
-	"github.com/toolhost/toolhost/internal/install"
 	"github.com/toolhost/toolhost/internal/units"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
@@ -100,12 +99,7 @@ func (t *Tier) Load(ctx context.Context, tool *manifests.Tool) (tiers.Runner, er
 	if tool.Run.Wasm == "" && len(tool.Run.Command) == 0 {
 		return nil, tiers.Errorf(tiers.Denied, "tool %q is neither a Wasm module nor a command, so it cannot run in a sandbox", tool.Name)
 	}
-	dir := install.Dir(t.config.InstallDir)
-	image, err := images.Store{Dir: dir, Logger: t.config.Logger}.ForTool(ctx, tool)
-	if err != nil {
-		return nil, unavailable(ctx, tool, err)
-	}
-	agent, err := dir.Agent(ctx, t.config.Logger)
+	image, agent, err := t.image(ctx, tool)
 	if err != nil {
 		return nil, unavailable(ctx, tool, err)
 	}
