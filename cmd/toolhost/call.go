@@ -37,13 +37,13 @@ type fleet struct {
 	refusals chan error
 }
 
-func (f *clientFlags) connect() (*fleet, error) {
+func (f *clientFlags) connect(options ...nats.Option) (*fleet, error) {
 	refusals := make(chan error, 1)
-	conn, err := f.nats.connect(nats.NoReconnect(), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+	conn, err := f.nats.connect(append([]nats.Option{nats.NoReconnect(), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 		if errors.Is(err, nats.ErrPermissionViolation) && len(refusals) == 0 {
 			refusals <- err
 		}
-	}))
+	})}, options...)...)
 	if err != nil {
 		return nil, err
 	}
@@ -105,9 +105,8 @@ func (f *fleet) list(ctx context.Context, timeout time.Duration) (tools []client
 }
 
 type callCommand struct {
-	client  clientFlags
-	call    callFlags
-	version string
+	client clientFlags
+	call   fleetCallFlags
 }
 
 func newCallCommand() *cobra.Command {
@@ -125,7 +124,6 @@ func newCallCommand() *cobra.Command {
 	}
 	c.client.register(cmd.Flags())
 	c.call.register(cmd.Flags())
-	cmd.Flags().StringVar(&c.version, "version", "", "fail unless the tool is at `VERSION`")
 	return cmd
 }
 
@@ -135,12 +133,10 @@ func (c *callCommand) run(cmd *cobra.Command, name string, input []string) (resu
 		return result, err
 	}
 	defer workers.conn.Close()
-	req, err := c.call.request(cmd, name, input, workers.conn.MaxPayload(),
-		fileCeiling{workers.conn.MaxPayload(), "send smaller ones, or raise the NATS server's max_payload"})
+	req, err := c.call.request(cmd, name, input)
 	if err != nil {
 		return result, err
 	}
-	req.Version = c.version
 	if c.call.timeout == 0 {
 		// A worker that dies sends nothing, so the wait needs an end, but none sooner than the tool's own.
 		c.call.timeout = time.Hour

@@ -28,6 +28,7 @@ type callFlags struct {
 	minTier tierFlag
 	timeout time.Duration
 	json    bool
+	watch   bool
 	files   fileFlags
 }
 
@@ -35,6 +36,7 @@ func (f *callFlags) register(flags *pflag.FlagSet) {
 	flags.Var(&f.minTier, "min-tier", "run the tool in `TIER` or a stronger one: wasm, gvisor or microvm")
 	flags.DurationVar(&f.timeout, "timeout", 0, "give up after `TIME` (default the tool's own limit)")
 	flags.BoolVar(&f.json, "json", false, `print {"result" or "error", "tier", "fuel"}`)
+	flags.BoolVar(&f.watch, "watch", false, "show the tool's progress and log on stderr as it runs")
 	f.files.register(flags)
 }
 
@@ -42,6 +44,9 @@ func (f *callFlags) register(flags *pflag.FlagSet) {
 // well past ceiling is refused here, without reading it to its end.
 func (f *callFlags) request(cmd *cobra.Command, tool string, args []string, ceiling int64, files fileCeiling) (req client.Request, err error) {
 	req = client.Request{Tool: tool, MinTier: manifests.Tier(f.minTier)}
+	if f.watch {
+		req.Watch = showEvents(cmd)
+	}
 	if f.timeout < 0 {
 		return req, usageError(fmt.Errorf("--timeout %v leaves no time", f.timeout))
 	}

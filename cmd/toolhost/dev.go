@@ -23,6 +23,7 @@ type devCommand struct {
 	watch  watchFlags
 	listen string
 	prefix string
+	stores worker.StoreConfig
 }
 
 func newDevCommand(g *globals) *cobra.Command {
@@ -41,6 +42,7 @@ to stderr. It takes the manifests' word, so it is for your own tools.`,
 	cmd.Flags().StringVar(&d.listen, "listen", "127.0.0.1:4222",
 		"accept anyone who reaches `HOST:PORT`; port 0 picks a free one, as does the default if it is taken")
 	registerPrefix(cmd.Flags(), &d.prefix)
+	registerStores(cmd.Flags(), &d.stores)
 	d.host.register(cmd.Flags())
 	d.host.registerCapacity(cmd.Flags())
 	d.watch.register(cmd.Flags())
@@ -88,7 +90,7 @@ func (d *devCommand) run(cmd *cobra.Command, dir string) error {
 	if tools.reload(ctx); ctx.Err() != nil {
 		return nil
 	}
-	w, err := worker.Start(nats.conn, h, worker.Config{Prefix: d.prefix, Logger: logger})
+	w, err := worker.Start(nats.conn, h, worker.Config{Prefix: d.prefix, Logger: logger, Stores: d.stores})
 	if err != nil {
 		return err
 	}

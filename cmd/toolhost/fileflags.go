@@ -27,6 +27,8 @@ type fileFlags struct {
 	in        []string
 	out       string
 	overwrite bool
+	// fetch, if set, reads the result's files that are references.
+	fetch jsonfile.Fetcher
 }
 
 func (f *fileFlags) register(flags *pflag.FlagSet) {
@@ -124,7 +126,7 @@ func (f *fileFlags) saveList(list []byte) ([]byte, error) {
 	var fresh []tiers.File
 	var saved [][]byte
 	for _, value := range values {
-		file, err := jsonfile.Decode(value)
+		file, err := f.fetch.Decode(value)
 		if err != nil {
 			return nil, fmt.Errorf("a file of the result is refused: %w", err)
 		}

@@ -30,6 +30,7 @@ func newRootCommand() *cobra.Command {
 
 	// Use tools.
 	root.AddCommand(newRunCommand(g), newDevCommand(g), newServeCommand(g), newCallCommand(), newListCommand(), newMCPCommand(g))
+	root.AddCommand(newJobCommand(), newFileCommand())
 
 	// Look back at calls.
 	root.AddCommand(newAuditCommand(), newReplayCommand())

@@ -47,6 +47,7 @@ SIGTERM it answers the calls that it has, then exits.`,
 	s.host.registerCapacity(flags)
 	s.watch.register(flags)
 	registerPrefix(flags, &s.worker.Prefix)
+	registerStores(flags, &s.worker.Stores)
 	flags.BoolVar(&s.worker.NoHandover, "no-handover", false, "never move a call to another worker that has the tool, the tier or room")
 	flags.DurationVar(&s.drainTimeout, "drain-timeout", 0, "on SIGTERM, cancel the calls that are left after `TIME` (default never)")
 	return cmd

@@ -107,7 +107,7 @@ func TestSIGTERMLosesNoCall(t *testing.T) {
 func TestServeLimits(t *testing.T) {
 	url := natstest.Start(t, &server.Options{MaxPayload: 64 << 10}).ClientURL()
 	serve := startServe(t, servedProbe(t), "--nats", url, "--concurrency", "1", "--queue", "0", "--drain-timeout", "10ms")
-	launch(t, strings.NewReader(strings.Repeat(" ", 65<<10)), "call", "probe", "-", "--nats", url).exits(1, nothing, `too_large: .*64 KiB`)
+	launch(t, strings.NewReader(strings.Repeat(" ", 65<<10)), "call", "probe", "-", "--nats", url).exits(0, `""`, nothing)
 	launch(t, nil, "call", "probe", "--version", "2.0.0", "--nats", url).exits(1, nothing, `unknown_tool: .*1\.0\.0`)
 	launch(t, nil, "call", "probe", "--prefix", "other", "--nats", url).exits(1, nothing, `no worker is listening on other\.call\.probe`)
 	launch(t, nil, "list", "--nats", url).exits(0, `probe +1\.0\.0 +wasm +approved +Does as it is told\.\\x1b\[2J\n$`, nothing)
