@@ -54,7 +54,7 @@ func (h *handler) refuse(req host.Request, failure *tiers.Error) {
 func (h *handler) turnAway(msg *nats.Msg, failure *tiers.Error) {
 	if address, isCall := strings.CutPrefix(msg.Subject, h.prefix+".call."); isCall {
 		tool, caller, _ := splitAddress(address)
-		h.refuse(host.Request{Tool: tool, Caller: caller}, failure)
+		h.refuse(host.Request{Tool: tool, Caller: caller, Input: msg.Data}, failure)
 	} else {
 		h.reply.fail(failure)
 	}
