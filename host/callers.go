@@ -48,7 +48,7 @@ func (h *Host) Shows(caller, tool string) bool {
 	return rules != nil && rules.List.Match(tool)
 }
 
-// Inbox returns the start of the reply subjects that the policy gives a caller, or "".
+// Inbox returns the start of the reply subjects that the policy holds a caller to, or "".
 func (h *Host) Inbox(caller string) string {
 	if rules := h.rules.Load().Policy.Callers.Of(caller); rules != nil {
 		return rules.Inbox

@@ -129,11 +129,11 @@ func (h *handler) answer(e *endpoint, msg *nats.Msg) (stay bool) {
 }
 
 func (w *Worker) mayReply(reply, caller string) bool {
-	if wire.MayReply(reply, caller) {
-		return true
+	if inbox := w.host.Inbox(caller); inbox != "" {
+		rest, under := strings.CutPrefix(reply, inbox)
+		return under && strings.HasPrefix(rest, ".")
 	}
-	inbox := w.host.Inbox(caller)
-	return inbox != "" && strings.HasPrefix(reply, inbox+".")
+	return wire.MayReply(reply, caller)
 }
 
 // warnOfReply logs once a second at most. The caller hears nothing, so this is where its operator learns why.
@@ -142,7 +142,9 @@ func (w *Worker) warnOfReply(msg *nats.Msg, caller string) {
 		return
 	}
 	allowed := "_INBOX"
-	if caller != "" {
+	if inbox := w.host.Inbox(caller); inbox != "" {
+		allowed = inbox
+	} else if caller != "" {
 		allowed = wire.InboxPrefix(caller)
 	}
 	w.logger.Warn("dropped a request whose reply subject is not its caller's; change the client's inbox prefix, or give the caller an inbox in the policy",

@@ -131,7 +131,7 @@ func (h *handler) forward(l *leg, to string, allowance time.Duration) (taken boo
 	defer cancel()
 	answer, err := h.conn.RequestMsgWithContext(ctx, &nats.Msg{
 		Subject: fmt.Sprintf("%s%d.%d.%d.%s", h.handover.inbox(to), l.hops, left, int(l.req.MinTier), l.address),
-		Header:  l.msg.Header,
+		Header:  withoutServerHeaders(l.msg.Header),
 		Data:    l.msg.Data,
 	})
 	switch {
@@ -154,6 +154,15 @@ func (h *handler) forward(l *leg, to string, allowance time.Duration) (taken boo
 		h.reply.failure = failure.Error
 	}
 	return true, nil
+}
+
+// withoutServerHeaders drops those that a server acts on, such as Nats-Trace-Dest, which it would now do in the worker's name.
+func withoutServerHeaders(header nats.Header) nats.Header {
+	header = maps.Clone(header)
+	maps.DeleteFunc(header, func(name string, _ []string) bool {
+		return name == "Status" || strings.HasPrefix(strings.ToLower(name), "nats-")
+	})
+	return header
 }
 
 // handedOver answers a call that a peer forwarded.

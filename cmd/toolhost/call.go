@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -37,7 +38,25 @@ type fleet struct {
 	refusals chan error
 }
 
+// connect takes replies in the caller's own inbox, unless one is named or the server allows only the common one.
 func (f *clientFlags) connect(options ...nats.Option) (*fleet, error) {
+	if f.config.Caller != "" {
+		own, err := f.dial(append(options, inboxByDefault("_INBOX_"+f.config.Caller))...)
+		if !errors.Is(err, tiers.Denied) {
+			return own, err
+		}
+	}
+	return f.dial(options...)
+}
+
+func inboxByDefault(prefix string) nats.Option {
+	return func(o *nats.Options) error {
+		o.InboxPrefix = cmp.Or(o.InboxPrefix, prefix)
+		return nil
+	}
+}
+
+func (f *clientFlags) dial(options ...nats.Option) (*fleet, error) {
 	refusals := make(chan error, 1)
 	conn, err := f.nats.connect(append([]nats.Option{nats.NoReconnect(), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 		if errors.Is(err, nats.ErrPermissionViolation) && len(refusals) == 0 {

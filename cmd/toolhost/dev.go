@@ -33,7 +33,8 @@ func newDevCommand(g *globals) *cobra.Command {
 		Short: "Serve your tools on an embedded NATS server, rebuilding them as they change",
 		Long: `Serve the tools in DIR on an embedded NATS server, and print its URL once they
 answer. A tool is rebuilt and reloaded when its folder changes, and its log goes
-to stderr. It takes the manifests' word, so it is for your own tools.`,
+to stderr. It takes the manifests' word, so it is for your own tools. It also
+serves what is published to it, by its approval, signed or not.`,
 		Example: `  toolhost dev examples
   nats req tools.call.wordcount '{"text":"a b"}'`,
 		Args: cobra.ExactArgs(1),
@@ -89,6 +90,11 @@ func (d *devCommand) run(cmd *cobra.Command, dir string) error {
 	}}
 	if tools.reload(ctx); ctx.Err() != nil {
 		return nil
+	}
+	if stopFollowing, err := d.follow(ctx, nats.conn, d.prefix, h, logger); err == nil {
+		defer stopFollowing()
+	} else if ctx.Err() == nil {
+		logger.Warn("published tools will not be served", "error", err)
 	}
 	w, err := worker.Start(nats.conn, h, worker.Config{Prefix: d.prefix, Logger: logger, Stores: d.stores})
 	if err != nil {

@@ -19,8 +19,8 @@ type hostFlags struct {
 	rules  ruleFlags
 	config host.Config
 
-	maxInput, maxOutput, maxFiles, maxLog, queueBytes sizeFlag
-	queue                                             int
+	maxInput, maxOutput, maxFiles, maxLog, queueBytes, toolMemory sizeFlag
+	queue                                                         int
 }
 
 func (f *hostFlags) register(flags *pflag.FlagSet) {
@@ -38,7 +38,8 @@ func (f *hostFlags) register(flags *pflag.FlagSet) {
 // registerCapacity adds the flags of a host that takes many calls.
 func (f *hostFlags) registerCapacity(flags *pflag.FlagSet) {
 	f.tiers.registerPool(flags)
-	f.queueBytes = 64 << 20
+	f.queueBytes, f.toolMemory = 64<<20, host.DefaultToolMemory
+	flags.Var(&f.toolMemory, "tool-memory", "keep up to `SIZE` of published tools loaded, and unload those called longest ago")
 	flags.IntVar(&f.config.Capacity.Running, "concurrency", 0, "run `N` calls at once in each tier (default 8 for each CPU)")
 	flags.IntVar(&f.queue, "queue", 1024, "let `N` more calls wait in each tier, and answer busy to the rest")
 	flags.Var(&f.queueBytes, "queue-bytes", "let their inputs take `SIZE` in all")
@@ -60,6 +61,7 @@ func (f *hostFlags) open(g *globals, logger *slog.Logger) (h *host.Host, closeAl
 	config.MaxInput, config.MaxOutput, config.MaxLog = int(f.maxInput), int(f.maxOutput), int(f.maxLog)
 	config.MaxFiles, f.tiers.gvisor.MaxFileBytes = int64(f.maxFiles), int64(f.maxFiles)
 	config.Capacity.Queued, config.Capacity.QueuedBytes = f.queue, int64(f.queueBytes)
+	config.ToolMemory = int64(f.toolMemory)
 	if f.queue == 0 {
 		config.Capacity.Queued = -1
 	}

@@ -16,7 +16,7 @@ import (
 // A reloader loads a folder of tools again whenever it changes. It polls, as
 // change events miss network file systems and the swapping of links.
 type reloader struct {
-	dir string
+	dir string // "" for none
 	// files are other paths whose change calls for a reload.
 	files  []string
 	every  time.Duration
@@ -78,7 +78,10 @@ func (r *reloader) fingerprint() fingerprint {
 		add(file)
 	}
 	files := sum.Sum64()
-	folders, _ := manifests.Find(r.dir)
+	var folders []string
+	if r.dir != "" {
+		folders, _ = manifests.Find(r.dir)
+	}
 	for _, folder := range folders {
 		// A release that is swapped in by a link may keep its sizes and times.
 		folder, _ = filepath.EvalSymlinks(folder)

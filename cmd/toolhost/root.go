@@ -32,6 +32,9 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newRunCommand(g), newDevCommand(g), newServeCommand(g), newCallCommand(), newListCommand(), newMCPCommand(g))
 	root.AddCommand(newJobCommand(), newFileCommand())
 
+	// Publish tools to a fleet.
+	root.AddCommand(newPublishCommand(), newVersionsCommand(), newRollbackCommand(), newDisableCommand(), newEnableCommand())
+
 	// Look back at calls.
 	root.AddCommand(newAuditCommand(), newReplayCommand())
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -31,15 +32,21 @@ type serveCommand struct {
 func newServeCommand(g *globals) *cobra.Command {
 	s := &serveCommand{globals: g}
 	cmd := &cobra.Command{
-		Use:   "serve DIR",
-		Short: "Serve built tools as a worker on a NATS server",
-		Long: `Serve the tools in DIR as a worker on an existing NATS server. It builds nothing.
-A tool that tools.lock does not approve runs in a stronger tier, without its
-grants. It reloads on SIGHUP, and when DIR, the lock or the policy changes. On
-SIGTERM it answers the calls that it has, then exits.`,
-		Example: "  toolhost serve tools --nats nats://nats.example.com:4222 --creds worker.creds",
-		Args:    cobra.ExactArgs(1),
-		RunE:    func(cmd *cobra.Command, args []string) error { return s.run(cmd, args[0]) },
+		Use:   "serve [DIR]",
+		Short: "Serve a folder's tools, or the published ones, as a worker on a NATS server",
+		Long: `Serve the tools in DIR, or with no DIR those that are published, as a worker on an
+existing NATS server. It builds nothing. A tool that is not approved runs in a
+stronger tier, without its grants. It reloads on SIGHUP, and when the tools, the
+lock or the policy change. On SIGTERM it answers the calls that it has, then exits.`,
+		Example: "  toolhost serve tools --nats nats://nats.example.com:4222 --creds worker.creds\n" +
+			"  toolhost serve --nats nats://nats.example.com:4222 --creds worker.creds --policy policy.yaml",
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 && args[0] == "" {
+				return usageError(errors.New("DIR is empty; name a folder, or leave it out to serve what is published"))
+			}
+			return s.run(cmd, append(args, "")[0])
+		},
 	}
 	flags := cmd.Flags()
 	s.nats.register(flags)
@@ -53,6 +60,7 @@ SIGTERM it answers the calls that it has, then exits.`,
 	return cmd
 }
 
+// run serves what is published if dir is "".
 func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -60,10 +68,7 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	ctx, stop := context.WithCancel(cmd.Context())
 	defer stop()
 	logger := s.logger(cmd, slog.LevelInfo)
-	if _, err := manifests.Find(dir); err != nil {
-		return usageError(err)
-	}
-	if _, err := s.host.rules.readRules(dir); err != nil {
+	if err := s.checkSource(dir); err != nil {
 		return err
 	}
 	if s.verbose {
@@ -90,14 +95,25 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	}
 	defer watch.endTrail()
 
-	tools := &reloader{
-		dir: dir, files: s.host.rules.paths(dir), every: time.Second, stderr: cmd.ErrOrStderr(),
-		load: func(ctx context.Context) error { return h.Load(ctx, dir) },
+	tools := &reloader{dir: dir, every: time.Second, stderr: cmd.ErrOrStderr()}
+	if dir == "" {
+		if h.TrustsUnsigned() {
+			logger.Warn("the policy names no reviewers, so approvals need no signature: whoever may publish may approve")
+		}
+		stopFollowing, err := s.follow(ctx, conn, s.worker.Prefix, h, logger)
+		if ctx.Err() == nil && err != nil {
+			return err
+		} else if err == nil {
+			defer stopFollowing()
+		}
+		tools.files, tools.load = []string{string(s.host.rules.policy)}, h.Reload
+	} else {
+		tools.files, tools.load = s.host.rules.paths(dir), func(ctx context.Context) error { return h.Load(ctx, dir) }
 	}
 	if tools.reload(ctx); ctx.Err() != nil {
 		return closedError(conn)
 	}
-	if len(h.List()) == 0 {
+	if dir != "" && len(h.List()) == 0 {
 		return usageError(fmt.Errorf("no tool in %s can be served", dir))
 	}
 	s.worker.Logger = logger
@@ -111,12 +127,27 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	return errors.Join(drain(w, s.drainTimeout, logger), closedError(conn))
 }
 
+func (s *serveCommand) checkSource(dir string) error {
+	if dir == "" && s.host.rules.lock != "" {
+		return usageError(errors.New("--lock needs DIR, as a published tool brings its own approval"))
+	} else if dir == "" {
+		return nil
+	}
+	if _, err := manifests.Find(dir); err != nil {
+		return usageError(err)
+	}
+	_, err := s.host.rules.readRules(dir)
+	return err
+}
+
 // stayConnected returns the options of a connection that outlasts its server, and soon notices a dead one.
 func stayConnected(logger *slog.Logger) []nats.Option {
 	// A flood repeats one error thousands of times. Callbacks run one at a time.
 	var lastError string
 	var loggedAt time.Time
 	return []nats.Option{
+		// Any caller may have a reply sent under _INBOX, and nats.go's own names can be guessed from a worker's id.
+		inboxByDefault("_INBOX." + rand.Text()),
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(500 * time.Millisecond),
 		nats.PingInterval(10 * time.Second),

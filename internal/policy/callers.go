@@ -39,7 +39,7 @@ type Caller struct {
 	Burst    int
 	// Concurrency bounds its calls that run or wait. Zero means no limit.
 	Concurrency int
-	// Inbox starts reply subjects that are its own, besides the usual ones.
+	// Inbox, if set, must start its reply subjects, in place of the usual ones.
 	Inbox string
 }
 
