@@ -77,6 +77,8 @@ func typeOf(file tiers.File) (kind string, isText bool) {
 		return cmp.Or(textTypes[strings.ToLower(path.Ext(file.Name))], "text/plain"), true
 	case kind == "audio/wave":
 		return "audio/wav", false
+	case strings.HasPrefix(kind, "text/"): // in an encoding that JSON cannot carry
+		return "application/octet-stream", false
 	default:
 		return kind, false
 	}
