@@ -127,5 +127,10 @@ func (c *Case) judge(result host.Result, err error, network *canned) Outcome {
 		}
 	}
 	o.Faults = append(o.Faults, network.faults()...)
+	for _, d := range result.Egress {
+		if !d.Allowed && len(o.Faults) > 0 { // a case may well expect a refusal
+			fail("%s %s was refused: %s", d.Method, d.URL, d.Reason)
+		}
+	}
 	return o
 }

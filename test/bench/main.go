@@ -25,6 +25,7 @@ type section struct {
 var sections = []section{
 	{"wasm", benchWasm},
 	{"nats", benchNATS},
+	{"mcp", benchMCP},
 	{"memory", benchMemory},
 	{"payloads", benchPayloads},
 	{"egress", benchEgress},
