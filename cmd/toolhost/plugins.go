@@ -11,21 +11,21 @@ import (
 	"github.com/toolhost/toolhost/internal/policy"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
-	"github.com/toolhost/toolhost/tiers/process"
+	plugins "github.com/toolhost/toolhost/tiers/process"
 )
 
 // processTier returns the tier of plugins. The host gives it a tool only if the policy allows that.
 func processTier(g *globals, operator *policy.Follower, logger *slog.Logger) tiers.Tier {
-	config := process.Config{Logger: logger, Options: func(tool string) (process.Options, error) {
+	config := plugins.Config{Logger: logger, Options: func(tool string) (plugins.Options, error) {
 		current, _ := operator.Current() // the host reports a policy that is damaged
 		plugin := current.Plugins[tool]
 		settings, secrets, err := plugin.Read()
-		return process.Options{Settings: settings, Secrets: secrets, Processes: plugin.Processes}, err
+		return plugins.Options{Settings: settings, Secrets: secrets, Processes: plugin.Processes}, err
 	}}
 	if state := g.chosenState(); state != "" {
 		config.Dir = filepath.Join(state, "plugins")
 	}
-	return process.New(config)
+	return plugins.New(config)
 }
 
 func buildPlugin(cmd *cobra.Command, m *manifests.Manifest) error {
