@@ -61,9 +61,11 @@ func (s Setting) read() (string, error) {
 	return value, nil
 }
 
-func parsePlugins(v yamlfile.Value, base string) map[string]Plugin {
-	plugins := map[string]Plugin{}
+func parsePlugins(v yamlfile.Value, base string) (plugins map[string]Plugin) {
 	for _, tool := range entries(v) {
+		if plugins == nil {
+			plugins = map[string]Plugin{}
+		}
 		f := fields(tool.Value, "processes", "settings")
 		p := Plugin{Processes: int(min(f["processes"].Count(0), maxProcesses+1)), Settings: map[string]Setting{}}
 		if p.Processes > maxProcesses {

@@ -31,6 +31,8 @@ const (
 	lastWords = 2 * time.Second
 	// maxMessage bounds an error in the plugin's words.
 	maxMessage = 8 << 10
+	// copies counts those of JSON, gRPC and TLS, and as many again for garbage.
+	copies = 8
 	// sampleEvery is how often the memory of a process is looked at during a call.
 	sampleEvery = 10 * time.Millisecond
 )
@@ -41,9 +43,10 @@ type instance struct {
 	manifest *manifests.Manifest
 	options  Options
 	stderr   *stderr
-	// baseline is its memory once it had started, which the tool's limit comes on top of.
-	baseline  int64
-	idleSince time.Time
+	// baseline is its memory once it had started. The tool's limit comes on top of that,
+	// and of the copies that are made of its largest input and output on their way.
+	baseline, largest int64
+	idleSince         time.Time
 }
 
 // start returns a process whose open function has succeeded.
@@ -125,6 +128,7 @@ func (in *instance) call(caller context.Context, call tiers.Call) (tiers.Result,
 	ctx, cancel := context.WithDeadline(caller, call.Deadline)
 	defer cancel()
 	in.stderr.begin(call)
+	in.largest = max(in.largest, int64(len(call.Input)))
 	stopWatching := in.watchMemory()
 	reply, err := pluginrpc.Tool.Invoke(ctx, in.Conn, pluginrpc.ToolCall, call.Input,
 		grpc.MaxCallRecvMsgSize(int(min(m.Limits.Output+4*maxMessage+16, 1<<31-1))))
@@ -206,7 +210,8 @@ func (in *instance) watchMemory() (stop func() int64) {
 }
 
 func (in *instance) overLimit(memory int64) bool {
-	return memory-in.baseline > in.manifest.Limits.Memory
+	limits := in.manifest.Limits
+	return memory-in.baseline-copies*(in.largest+limits.Output) > limits.Memory
 }
 
 // death ends a process that has stopped answering, and says what became of it.
