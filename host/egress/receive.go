@@ -24,12 +24,9 @@ func (x *exchange) receive(answer *http.Response) (response tiers.HTTPResponse, 
 		hidden = append(hidden, s.current().hidden...)
 	}
 	response.Status = answer.StatusCode
-	header := answer.Header.Clone() // a canned one may be used again
-	if header == nil {
-		header = http.Header{}
-	}
+	header := answer.Header
 	if x.method != "HEAD" && answer.StatusCode != http.StatusNoContent && answer.StatusCode != http.StatusNotModified {
-		body, err := x.readAnswer(answer, header, len(hidden) > 0)
+		body, err := x.readAnswer(answer, len(hidden) > 0)
 		if err != nil {
 			return tiers.HTTPResponse{}, err
 		}
@@ -50,7 +47,8 @@ func (x *exchange) receive(answer *http.Response) (response tiers.HTTPResponse, 
 			continue
 		}
 		for _, value := range values {
-			if clean, count := hide(hidden, []byte(value)); count > 0 {
+			if slices.ContainsFunc(hidden, func(p *pattern) bool { return len(value) >= p.size }) { // no form is shorter
+				clean, count := hide(hidden, []byte(value))
 				value, x.decision.Redacted = string(clean), x.decision.Redacted+count
 			}
 			size += len(name) + len(value)
@@ -65,8 +63,8 @@ func (x *exchange) receive(answer *http.Response) (response tiers.HTTPResponse, 
 }
 
 // readAnswer returns the body, decoded if it can be, in which case the header no longer names an encoding.
-func (x *exchange) readAnswer(answer *http.Response, header http.Header, mustDecode bool) (body []byte, err error) {
-	limit := x.rules.Limits.Received
+func (x *exchange) readAnswer(answer *http.Response, mustDecode bool) (body []byte, err error) {
+	header, limit := answer.Header, x.rules.Limits.Received
 	if answer.ContentLength > limit-x.received.Load() {
 		return nil, errOverBudget
 	}

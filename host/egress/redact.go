@@ -23,6 +23,7 @@ type pattern struct {
 	escaped  []escapedForm
 	// lower is the value as it would be in a header's name.
 	lower string
+	size  int
 }
 
 // An escapedForm matches a text whose punctuation is escaped in any mixture of ways.
@@ -35,7 +36,7 @@ type escapedForm struct {
 }
 
 func newPattern(value, header string, basic bool) *pattern {
-	p := &pattern{header: header, lower: strings.ToLower(value)}
+	p := &pattern{header: header, lower: strings.ToLower(value), size: len(value)}
 	p.add(value)
 	texts := []string{value}
 	if basic {
@@ -55,7 +56,7 @@ func newPattern(value, header string, basic bool) *pattern {
 		forms = append(forms, digits, strings.ToUpper(digits), strings.Join(strings.Split(text, ""), "\x00")) // the last is UTF-16
 		slices.Sort(forms)
 		for _, form := range slices.Compact(forms) {
-			if len(form) >= minEncoded {
+			if len(form) >= max(minEncoded, p.size) {
 				p.add(form)
 			}
 		}
@@ -68,7 +69,8 @@ var entities = map[rune]string{'&': "|&amp;", '<': "|&lt;", '>': "|&gt;", '"': "
 func (p *pattern) add(text string) {
 	p.literals = append(p.literals, []byte(text))
 	runs := strings.FieldsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf || !alphanumeric(byte(r)) })
-	if len(runs) == 0 || runs[0] == text || !utf8.ValidString(text) || strings.Contains(text, "\x00") {
+	runs = append(runs, "") // which every response holds
+	if runs[0] == text || !utf8.ValidString(text) || strings.Contains(text, "\x00") {
 		return
 	}
 	var source strings.Builder

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/toolhost/toolhost/tiers"
 )
 
@@ -148,5 +150,15 @@ func (x *exchange) sendCanned(ctx context.Context) (tiers.HTTPResponse, error) {
 		answer.Body = http.NoBody
 	}
 	defer answer.Body.Close()
-	return x.receive(answer)
+	own := *answer // the reply may be used again
+	own.Header = http.Header{}
+	for name, values := range answer.Header {
+		for _, value := range values {
+			if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+				return tiers.HTTPResponse{}, fail(tiers.HTTPFailed, "the canned reply's header %.60q is not valid in HTTP", name)
+			}
+			own.Header.Add(name, value)
+		}
+	}
+	return x.receive(&own)
 }

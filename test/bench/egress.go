@@ -65,13 +65,16 @@ func benchEgress(ctx context.Context, b *bench) error {
 		return err
 	}
 	defer tier.Close()
-	h, err := host.New(host.Config{Tiers: []tiers.Tier{tier}, TrustManifests: true, Policy: policyFile, Network: network})
-	if err != nil {
-		return err
-	}
-	defer h.Close()
-	if err := h.Load(ctx, fetchDir); err != nil {
-		return err
+	// Each contender has its own, as an instance goes on restoring the pages that its largest call wrote.
+	var hosts [2]*host.Host
+	for i := range hosts {
+		if hosts[i], err = host.New(host.Config{Tiers: []tiers.Tier{tier}, TrustManifests: true, Policy: policyFile, Network: network}); err != nil {
+			return err
+		}
+		defer hosts[i].Close()
+		if err := hosts[i].Load(ctx, fetchDir); err != nil {
+			return err
+		}
 	}
 	broker := egress.New(network, nil)
 	defer broker.Close()
@@ -92,7 +95,7 @@ func benchEgress(ctx context.Context, b *bench) error {
 			return err
 		}
 	}
-	fromWasm := func(count int) func() error {
+	fromWasm := func(h *host.Host, count int) func() error {
 		input := fmt.Appendf(nil, `{"url":%q,"again":%d,"measure":true}`, egressURL, count-1)
 		want := fmt.Sprintf(`"200 OK||%d"`, len(page))
 		return func() error {
@@ -112,9 +115,9 @@ func benchEgress(ctx context.Context, b *bench) error {
 			}
 			return nil
 		}},
-		contender{name: "Host.Call of a Go tool that makes one", call: fromWasm(1)},
+		contender{name: "Host.Call of a Go tool that makes one", call: fromWasm(hosts[0], 1)},
 		contender{name: fmt.Sprint("net/http, ", manyRequests, " requests"), call: direct(manyRequests)},
-		contender{name: fmt.Sprint("Host.Call of a Go tool that makes ", manyRequests), call: fromWasm(manyRequests)},
+		contender{name: fmt.Sprint("Host.Call of a Go tool that makes ", manyRequests), call: fromWasm(hosts[1], manyRequests)},
 	)
 	if err != nil {
 		return err
