@@ -45,7 +45,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newImportsCommand(), newExplainCommand(), newReviewCommand(), newApproveCommand(), newRevokeCommand(), newKeygenCommand())
 
 	// Set up a machine.
-	root.AddCommand(newSetupCommand(g), newDoctorCommand(g), newVerifyCommand(g), newVersionCommand())
+	root.AddCommand(newSetupCommand(g), newDriverCommand(g), newDoctorCommand(g), newVerifyCommand(g), newVersionCommand())
 
 	addHelp(root)
 	return root

@@ -24,6 +24,7 @@ type serveCommand struct {
 	*globals
 	nats         natsFlags
 	host         hostFlags
+	runAs        runAsFlags
 	watch        watchFlags
 	worker       worker.Config
 	drainTimeout time.Duration
@@ -53,6 +54,7 @@ lock or the policy change. On SIGTERM it answers the calls that it has, then exi
 	s.host.register(flags)
 	s.host.registerCapacity(flags)
 	s.watch.register(flags)
+	s.runAs.register(flags)
 	registerPrefix(flags, &s.worker.Prefix)
 	registerStores(flags, &s.worker.Stores)
 	flags.BoolVar(&s.worker.NoHandover, "no-handover", false, "never move a call to another worker that has the tool, the tier or room")
@@ -71,6 +73,10 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	if err := s.checkSource(dir); err != nil {
 		return err
 	}
+	if err := s.runAs.drop(cmd, s.globals, &s.host, &s.nats, dir, stop); err != nil {
+		return err
+	}
+	defer s.runAs.close()
 	if s.verbose {
 		s.host.config.Observe = logCalls(logger)
 	}
@@ -110,8 +116,9 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	} else {
 		tools.files, tools.load = s.host.rules.paths(dir), func(ctx context.Context) error { return h.Load(ctx, dir) }
 	}
+	tools.load = s.runAs.withFreshFiles(tools.load)
 	if tools.reload(ctx); ctx.Err() != nil {
-		return closedError(conn)
+		return errors.Join(closedError(conn), s.runAs.lost())
 	}
 	if dir != "" && len(h.List()) == 0 {
 		return usageError(fmt.Errorf("no tool in %s can be served", dir))
@@ -124,7 +131,7 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	watch.serving(ctx)
 	logger.Info("serving", "tools", len(h.List()), "nats", conn.ConnectedUrlRedacted())
 	tools.watch(ctx, hangups)
-	return errors.Join(drain(w, s.drainTimeout, logger), closedError(conn))
+	return errors.Join(drain(w, s.drainTimeout, logger), closedError(conn), s.runAs.lost())
 }
 
 func (s *serveCommand) checkSource(dir string) error {

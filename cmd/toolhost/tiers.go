@@ -21,6 +21,7 @@ import (
 type tierFlags struct {
 	policy     *policy.Policy // the operator's, which is never nil in open
 	policyFile string
+	driver     driverFlags
 	engine     string
 	gvisor     gvisor.Config
 	poolMemory sizeFlag
@@ -30,6 +31,7 @@ func (f *tierFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.engine, "engine", "", "run Wasm on `ENGINE`, wasmtime or wazero (default wasmtime, in builds with cgo)")
 	flags.StringVar(&f.gvisor.Address, "containerd", "", "start sandboxes through the containerd at `SOCKET` (default a private one)")
 	flags.StringVar(&f.gvisor.RunDir, "sandbox-dir", gvisor.DefaultRunDir, "keep the files of running sandboxes in `DIR`")
+	f.driver.register(flags)
 }
 
 // registerPool adds the flags of a host that keeps sandboxes warm.
@@ -44,10 +46,7 @@ func (f *tierFlags) registerPool(flags *pflag.FlagSet) {
 
 // open returns every tier of this build. It is the one place that names them.
 func (f *tierFlags) open(g *globals, logger *slog.Logger) ([]tiers.Tier, error) {
-	sandboxes := f.gvisor
-	sandboxes.Logger, sandboxes.Pool.Memory = logger, int64(f.poolMemory)
-	sandboxes.Mounts, sandboxes.MaxFileBytes = f.policy.Mounts, cmp.Or(f.policy.Ceilings.Files, sandboxes.MaxFileBytes)
-	if pool := sandboxes.Pool; pool.Min < 0 || pool.Max < pool.Min || pool.Startup < 0 {
+	if pool := f.gvisor.Pool; pool.Min < 0 || pool.Max < pool.Min || pool.Startup < 0 {
 		return nil, usageError(errors.New("--pool-min must be from 0 to --pool-max, and --pool-startup cannot be negative"))
 	}
 	config := wasm.Config{Engine: f.engine, Logger: logger}
@@ -58,11 +57,30 @@ func (f *tierFlags) open(g *globals, logger *slog.Logger) ([]tiers.Tier, error) 
 	if err != nil {
 		return nil, usageError(err)
 	}
+	all := []tiers.Tier{processTier(g, policy.Follow(f.policyFile, f.policy), logger), inProcess}
+	for _, lazy := range f.sandboxTiers(logger) {
+		// The mounts that verify makes for itself are in no driver's policy.
+		f.driver.redirect(g, lazy, f.sandboxConfig(logger).Config, f.policyFile != "" || len(f.policy.Mounts) == 0)
+		all = append(all, lazy)
+	}
+	return all, nil
+}
+
+func (f *tierFlags) sandboxConfig(logger *slog.Logger) gvisor.Config {
+	sandboxes := f.gvisor
+	sandboxes.Logger, sandboxes.Pool.Memory = logger, int64(f.poolMemory)
+	sandboxes.Mounts, sandboxes.MaxFileBytes = f.policy.Mounts, cmp.Or(f.policy.Ceilings.Files, sandboxes.MaxFileBytes)
+	return sandboxes
+}
+
+// sandboxTiers returns the tiers that need root, for a worker or for a driver process. Each starts as a *sandbox.Tier.
+func (f *tierFlags) sandboxTiers(logger *slog.Logger) []*lazyTier {
+	sandboxes := f.sandboxConfig(logger)
 	gvisor.Sweep(context.Background(), sandboxes)
-	return []tiers.Tier{processTier(g, policy.Follow(f.policyFile, f.policy), logger), inProcess, &lazyTier{
+	return []*lazyTier{{
 		level: manifests.GVisor,
 		start: func(ctx context.Context) (tiers.Tier, error) { return gvisor.New(ctx, sandboxes) },
-	}}, nil
+	}}
 }
 
 func closeTiers(all []tiers.Tier) (err error) {
