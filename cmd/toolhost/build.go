@@ -22,6 +22,8 @@ digest and path. The language is Go if the folder has a .go file, and otherwise
 that of its main.c, main.rs, main.js or main.ts. For a Python tool, install its
 requirements.txt in a sandbox. No part of a tool runs. The same source and
 compiler give the same digest in any folder.`,
+		Example: `  toolhost build examples/wordcount
+  toolhost build examples`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dirs, err := manifests.Find(args[0])

@@ -31,7 +31,8 @@ func newDoctorCommand(g *globals) *cobra.Command {
 		Short: "Say which tiers work here, and what mends the others",
 		Long: `Run a small tool of each sort in each tier. Say which tiers work and, for the others,
 why not and what mends it. It exits 1 if the wasm tier, or one named by --tier, does not work.`,
-		Args: cobra.NoArgs,
+		Example: "  toolhost doctor",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var all []diagnosis
 			ok := true

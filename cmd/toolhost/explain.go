@@ -23,6 +23,8 @@ func newExplainCommand() *cobra.Command {
 		Long: `Show the tier that "serve" would run each tool in, and why. Over a folder it is
 also a migration report: first the tools that sit lower than their answers call
 for, the largest mismatch on top, then those that pay for more than they need.`,
+		Example: `  toolhost explain examples
+  toolhost explain tools --policy policy.yaml --json`,
 		Args: cobra.RangeArgs(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir := append(args, ".")[0]

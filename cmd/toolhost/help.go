@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -42,12 +43,15 @@ func addHelp(root *cobra.Command) {
 	}
 }
 
-// flagChoices are the values of each flag that has only a few, in whichever command it appears.
+// flagChoices are the values of each flag that has only a few, in every command or in the one named.
 var flagChoices = map[string][]string{
 	"engine":   {"wasmtime", "wazero"},
 	"min-tier": {"wasm", "gvisor", "microvm"},
 	"tiers":    {"wasm", "gvisor", "microvm"},
 	"lang":     {"go", "rust", "c", "js", "python"},
+
+	"list format":   mcp.Formats(),
+	"review format": {"text", "markdown", "json"},
 }
 
 // addCompletions goes by the words that --help shows, such as DIR and FILE, so a new command needs nothing more.
@@ -57,11 +61,8 @@ func addCompletions(cmd *cobra.Command) {
 			return
 		}
 		placeholder, _ := pflag.UnquoteUsage(flag)
-		complete := cobra.FixedCompletions(flagChoices[flag.Name], directiveFor(placeholder))
-		if cmd.Name() == "list" && flag.Name == "format" {
-			complete = cobra.FixedCompletions(mcp.Formats(), cobra.ShellCompDirectiveNoFileComp)
-		}
-		_ = cmd.RegisterFlagCompletionFunc(flag.Name, complete) // the flag exists, and has none
+		choices := slices.Concat(flagChoices[flag.Name], flagChoices[cmd.Name()+" "+flag.Name])
+		_ = cmd.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(choices, directiveFor(placeholder))) // the flag exists, and has none
 	})
 	if cmd.ValidArgsFunction == nil && cmd.ValidArgs == nil && !cmd.HasSubCommands() {
 		placeholders := strings.Fields(cmd.Use)[1:]
@@ -82,7 +83,7 @@ func addCompletions(cmd *cobra.Command) {
 }
 
 func directiveFor(placeholder string) cobra.ShellCompDirective {
-	switch strings.Trim(placeholder, "[].") {
+	switch strings.Trim(placeholder, "[].|") {
 	case "DIR":
 		return cobra.ShellCompDirectiveFilterDirs
 	case "FILE", "PATH", "MODULE", "SOCKET":

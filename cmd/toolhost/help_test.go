@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"regexp"
 	"slices"
 	"strings"
@@ -74,30 +73,23 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 }
 
 func TestCompletions(t *testing.T) {
-	for _, c := range []struct {
-		args   string
-		status int
-		want   string
-	}{
-		{"completion bash", 0, "complete -o default -F __start_toolhost toolhost"},
-		{"completion zsh", 0, "#compdef toolhost"},
-		{"completion fish", 0, "complete -c toolhost"},
-		{"completion powershell", 0, "Register-ArgumentCompleter"},
-		{"completion tcsh", 2, `unknown command "tcsh"`},
-		{"__complete mc", 0, "mcp\t"},
-		{"__complete test ", 0, "ShellCompDirectiveFilterDirs"},
-		{"__complete run dir ", 0, "ShellCompDirectiveNoFileComp"},
-		{"__complete imports ", 0, "ShellCompDirectiveDefault"},
-		{"__complete serve --policy ", 0, "ShellCompDirectiveDefault"},
-		{"__complete run --min-tier ", 0, "wasm\ngvisor\nmicrovm\n"},
-		{"__complete list --format ", 0, "anthropic\n"},
+	t.Parallel()
+	// The last line of an answer to __complete is its directive: 0 for files, 4 for none, 16 for folders.
+	for args, want := range map[string]string{
+		"completion bash":             "-F __start_toolhost toolhost",
+		"completion zsh":              "#compdef toolhost",
+		"completion fish":             "complete -c toolhost",
+		"completion powershell":       "Register-ArgumentCompleter",
+		"__complete mc":               "^mcp\t",
+		"__complete test ":            "^:16\n$",
+		"__complete run dir ":         "^:4\n$",
+		"__complete imports ":         "^:0\n$",
+		"__complete serve --policy ":  "^:0\n$",
+		"__complete run --min-tier ":  "^wasm\ngvisor\nmicrovm\n:4",
+		"__complete list --format ":   "anthropic\n",
+		"__complete review --format ": "markdown\n",
 	} {
-		var out bytes.Buffer
-		root := newRootCommand()
-		root.SetOut(&out)
-		root.SetErr(&out)
-		if status := execute(t.Context(), root, strings.Split(c.args, " ")); status != c.status || !strings.Contains(out.String(), c.want) {
-			t.Errorf("%q: status %d, want %d and %q in:\n%.500s", c.args, status, c.status, c.want, &out)
-		}
+		launch(t, nil, strings.Split(args, " ")...).exits(0, want, "")
 	}
+	launch(t, nil, "completion", "tcsh").exits(2, "^$", `unknown command "tcsh"`)
 }

@@ -44,6 +44,9 @@ func newImportsCommand() *cobra.Command {
 		Long: `With no argument, print everything that a Wasm guest can import. With a module,
 or a tool's folder, print what it uses of that, and exit 1 if it imports
 anything else. With two, print how their imports differ, and exit 1 if they do.`,
+		Example: `  toolhost imports
+  toolhost imports examples/wordcount/wordcount.wasm
+  toolhost imports old.wasm new.wasm`,
 		Args: cobra.MaximumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			operator, err := policy.Read(string(policyFile))

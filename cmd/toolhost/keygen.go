@@ -15,7 +15,8 @@ func newKeygenCommand() *cobra.Command {
 		Long: `Write a new nkey seed to FILE, for "approve --key", and print its public key,
 for "reviewers" in the operator's policy. If FILE exists, print its public key
 and change nothing.`,
-		Args: cobra.ExactArgs(1),
+		Example: "  toolhost keygen ~/alice.nk",
+		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if lockfile.IsAbsent(args[0]) {
 				if err := lockfile.CreateSeed(args[0]); err != nil {

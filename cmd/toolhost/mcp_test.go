@@ -200,7 +200,7 @@ func TestMCPConformance(t *testing.T) {
 	needsNPM(t)
 	installtest.Require(t)
 	write := func(name, contents string) string {
-		return "base64 -d <<<" + base64.StdEncoding.EncodeToString([]byte(contents)) + " >/out/" + name + "; "
+		return "base64 -d <<<'" + base64.StdEncoding.EncodeToString([]byte(contents)) + "' >/out/" + name + "; "
 	}
 	png, text := write("a.png", "\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR"), write("a.txt", "text")
 	dir := t.TempDir()

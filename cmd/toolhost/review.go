@@ -28,6 +28,8 @@ func newReviewCommand() *cobra.Command {
 		Long: `Compare the tools in DIR with their tools.lock, and put each difference into
 words, those that widen what a tool may do first. Exit 1 if there is any.
 With --base, compare the lock with an earlier version of itself.`,
+		Example: `  toolhost review tools --rebuild
+  toolhost review tools --base origin/main --format markdown`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
 	}

@@ -25,6 +25,8 @@ it under "revoked" in the operator's policy.
 
 With --published, give NAME or NAME@VERSION in place of DIR. No worker runs that
 version again, and neither a rollback nor a new approval brings it back.`,
+		Example: `  toolhost revoke tools --tool parser
+  toolhost revoke tools/parser --exception`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {
