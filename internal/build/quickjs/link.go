@@ -100,7 +100,7 @@ func (l *linker) addInitialize(script Script) uint32 {
 	for i, n := range natives {
 		names[i] = n.name
 	}
-	text := fmt.Appendf(nil, "([%s]) => { \"use strict\"; const native = {%[1]s};\n%s\nreturn [runtime.call, runtime.warm] }\x00",
+	text := fmt.Appendf(nil, "\"use strict\"; ([%s]) => { const native = {%[1]s};\n%s\nreturn [runtime.call, runtime.warm] }\x00",
 		strings.Join(names, ", "), script.Text)
 	size := int64(len(text))
 
