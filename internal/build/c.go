@@ -2,7 +2,6 @@ package build
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -41,7 +40,7 @@ func findClang(ctx context.Context) (clang, error) {
 			return clang{command, fmt.Sprint(asking("--version"), libc.Size(), libc.ModTime().Unix())}, nil
 		}
 	}
-	return clang{}, errors.New(lack + "; " + installC)
+	return clang{}, fmt.Errorf("%w: %s; %s", ErrNoCompiler, lack, installC)
 }
 
 // withWASI looks for the C library where wasi-sdk, Homebrew and Debian keep it.

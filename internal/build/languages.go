@@ -3,6 +3,7 @@ package build
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -13,6 +14,9 @@ import (
 	"github.com/toolhost/toolhost/internal/build/quickjs"
 	"github.com/toolhost/toolhost/internal/plaintext"
 )
+
+// ErrNoCompiler means that this machine cannot compile C or Rust for WASI. The error says what to install.
+var ErrNoCompiler = errors.New("no compiler")
 
 // A plan is a build that has read its source, and has compiled nothing yet.
 type plan struct {

@@ -2,15 +2,17 @@ package build
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
-	"strings"
 )
 
 const installRust = "install Rust from https://rustup.rs/ and run `rustup target add wasm32-wasip1`, " +
 	"or use `apt-get install rustc libstd-rust-dev-wasm32`"
+
+// unknownCrate matches what each version of rustc says of a crate that it was not given.
+var unknownCrate = regexp.MustCompile(`(undeclared|missing|unlinked|find) crate`)
 
 // A rustc is a compiler that has the standard library for WASI.
 type rustc struct{ program, target, version string }
@@ -29,7 +31,7 @@ func findRustc(ctx context.Context) (rustc, error) {
 		}
 		lack = program + " has no standard library for WASI"
 	}
-	return rustc{}, errors.New(lack + "; " + installRust)
+	return rustc{}, fmt.Errorf("%w: %s; %s", ErrNoCompiler, lack, installRust)
 }
 
 // planRust leaves Cargo out, as build scripts and procedural macros would run the tool's code on
@@ -57,7 +59,7 @@ func planRust(ctx context.Context, f folder, main string) (plan, error) {
 	}
 	return plan{f.receipt(compiler.version, files), func(ctx context.Context) ([]byte, error) {
 		module, err := f.compileStaged(ctx, files, commands...)
-		if err != nil && strings.Contains(err.Error(), "undeclared crate") {
+		if err != nil && unknownCrate.MatchString(err.Error()) {
 			err = fmt.Errorf("%w\ntoolhost links no crates; to use them, move main.rs to src/lib.rs and build the module with Cargo", err)
 		}
 		return module, err

@@ -1,4 +1,4 @@
-// Package testtools builds Go tools for tests. It writes nothing in the
+// Package testtools builds tools for tests. It writes nothing in the
 // repository, and keeps modules in the user's cache, so that any number of
 // test processes share one build.
 package testtools
@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -54,7 +55,8 @@ func Build(t testing.TB, dir string) string {
 
 var modules sync.Map // by folder, of func() ([]byte, error)
 
-// Module returns what the Go package in dir builds. It needs no manifest. The caller must not change the bytes.
+// Module returns what the source in dir builds. It needs no manifest. The caller must not change the bytes.
+// Without the compiler for C or Rust it skips the test, or fails it with CI=true.
 func Module(t testing.TB, dir string) []byte {
 	t.Helper()
 	dir, err := filepath.Abs(dir)
@@ -63,6 +65,9 @@ func Module(t testing.TB, dir string) []byte {
 	}
 	once, _ := modules.LoadOrStore(dir, sync.OnceValues(func() ([]byte, error) { return cachedModule(dir) }))
 	module, err := once.(func() ([]byte, error))()
+	if errors.Is(err, build.ErrNoCompiler) && os.Getenv("CI") != "true" {
+		t.Skip(err)
+	}
 	if err != nil {
 		t.Fatal(err)
 	}

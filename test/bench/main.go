@@ -28,6 +28,7 @@ var sections = []section{
 	{"mcp", benchMCP},
 	{"memory", benchMemory},
 	{"payloads", benchPayloads},
+	{"languages", benchLanguages},
 	{"egress", benchEgress},
 	{"gvisor", benchGVisor},
 }

@@ -136,7 +136,8 @@ extern "C" fn toolhost_call(input_length: usize) {
 
 fn call(input: &[u8]) -> Result<String, Error> {
     let handler = HANDLER.with(std::cell::Cell::get);
-    let handler = handler.ok_or_else(|| Error::tool("this tool has no handler; its author must use toolhost::tool!"))?;
+    let handler =
+        handler.ok_or_else(|| Error::tool("this tool has no handler; its author must use toolhost::tool!"))?;
     let input = Json::parse(input).map_err(Error::invalid_input)?;
     let output = handler(&input)?;
     let mut text = String::with_capacity(256);

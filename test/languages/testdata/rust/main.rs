@@ -18,7 +18,7 @@ fn descend(depth: i64) -> String {
 }
 
 fn request(value: &Json) -> Json {
-    let text = |key| value[key].as_str().unwrap_or_default();
+    let text = |key: &str| value[key].as_str().unwrap_or_default();
     match http::Request::new(text("method"), text("url")).header("X-Question", "why").body(text("body")).send() {
         Ok(r) => object! { "status": r.status, "answer": r.header("x-answer"), "body": r.text() },
         Err(e) => object! { "failure": format!("{:?}", e.failure).to_lowercase() },

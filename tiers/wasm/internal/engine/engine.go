@@ -64,7 +64,7 @@ var ErrOutOfFuel = errors.New("out of fuel")
 type Trap struct {
 	// Cause is one of the constants below, so that engines agree.
 	Cause string
-	// Frames is the engine's own account of the stack.
+	// Frames is the stack, as [Frames] writes it.
 	Frames string
 }
 

@@ -11,6 +11,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"runtime/cgo"
 	"strings"
 	"unsafe"
@@ -106,6 +107,9 @@ var causes = map[C.int]string{
 
 const outOfFuel = 11
 
+// frame matches a line such as "  0:  0x32c - module!function".
+var frame = regexp.MustCompile(`(?m)^ *\d+: [^!\n]*!(.*)$`)
+
 // consume frees a trap or an error and returns it as a Go error.
 func consume(outcome C.shim_outcome) error {
 	var message C.shim_bytes
@@ -116,7 +120,7 @@ func consume(outcome C.shim_outcome) error {
 		return engine.ErrOutOfFuel
 	}
 	if cause, ok := causes[code]; ok {
-		return &engine.Trap{Cause: cause, Frames: text}
+		return &engine.Trap{Cause: cause, Frames: engine.Frames(text, frame)}
 	}
 	return errors.New(text)
 }

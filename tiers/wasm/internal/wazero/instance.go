@@ -3,6 +3,7 @@ package wazero
 import (
 	"context"
 	"errors"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -175,12 +176,16 @@ var causes = map[string]string{
 	"unreachable":                   engine.Unreachable,
 }
 
+// frame matches a line such as "\tmodule.function(i32) i32".
+var frame = regexp.MustCompile(`(?m)^\t(?:tool\.wasm)?\.?(.*?)\([\w,]*\)(?: \S+)?$`)
+
 func (in *instance) explain(err error) error {
 	if ended := in.ended; ended != nil {
 		in.ended = nil
 		return ended
 	}
 	first, frames, _ := strings.Cut(err.Error(), "\n")
+	frames = engine.Frames(frames, frame)
 	switch in.cause.Get() {
 	case meter.OutOfFuel:
 		return engine.ErrOutOfFuel

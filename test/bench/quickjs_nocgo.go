@@ -1,0 +1,9 @@
+//go:build !cgo
+
+package main
+
+import "context"
+
+func newQuickJSEachCall(context.Context) (func() error, error) {
+	return nil, skipped("Wasmtime needs cgo")
+}
