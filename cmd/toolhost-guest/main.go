@@ -1,5 +1,5 @@
-// Command toolhost-guest is process 1 in a sandbox. It speaks to the host on
-// its standard input and output. `toolhost setup` builds it; nobody runs it by hand.
+// Command toolhost-guest is process 1 in a sandbox. It speaks to the host on its
+// standard input and output, or is a microVM's init. `toolhost setup` builds it; nobody runs it by hand.
 package main
 
 import (
@@ -7,10 +7,12 @@ import (
 	"io"
 	"os"
 
+	"github.com/toolhost/toolhost/tiers/microvm/guest"
 	"github.com/toolhost/toolhost/tiers/sandbox/agent"
 )
 
 func main() {
+	guest.RunIfBooted()
 	stream := struct {
 		io.Reader
 		io.Writer

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -21,7 +22,8 @@ func newSetupCommand(*globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "setup [DIR]",
 		Short: "Install what the stronger tiers need",
-		Long: `Install gVisor, containerd, the guest agent and the images base and python. It needs root,
+		Long: `Install gVisor, containerd, the guest agent, the images base and python, and for microVMs
+a guest kernel and QEMU (unless Firecracker is on PATH). It needs root,
 takes a few minutes the first time, and skips what is already done. With DIR, it also fetches
 the images of the tools there and prints their digests.
 
@@ -32,6 +34,9 @@ It installs into $` + install.EnvVar + `, or else /var/lib/toolhost/install.`,
 				if name != imageref.Base && name != imageref.Python || source == "" {
 					return usageError(fmt.Errorf("--image takes base=IMAGE or python=IMAGE, not %q", name+"="+source))
 				}
+			}
+			if options.KernelModules != "" && (options.Kernel == "" || options.Kernel == setup.DefaultKernel) {
+				return usageError(errors.New("--kernel-modules needs --kernel FILE"))
 			}
 			tools, err := commandTools(args)
 			if err != nil {
@@ -53,9 +58,11 @@ It installs into $` + install.EnvVar + `, or else /var/lib/toolhost/install.`,
 			return nil
 		},
 	}
-	cmd.Flags().BoolVar(&options.Update, "update", false, "make base and python from the newest packages, and look up DIR's tags again")
+	cmd.Flags().BoolVar(&options.Update, "update", false, "make base, python and the guest kernel from the newest packages, and look up DIR's tags again")
 	cmd.Flags().StringToStringVar(&options.Images, "image", nil,
 		"replace base or python with a path or a registry reference, as `NAME=IMAGE`; NAME=NAME undoes it")
+	cmd.Flags().StringVar(&options.Kernel, "kernel", "", "boot microVMs from `FILE`, a vmlinux or a bzImage; \"default\" undoes it")
+	cmd.Flags().StringVar(&options.KernelModules, "kernel-modules", "", "take that kernel's modules from `DIR` (default none: they are built in)")
 	return cmd
 }
 

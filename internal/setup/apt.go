@@ -60,7 +60,8 @@ func (a *apt) download(ctx context.Context, dir string, packages []string) ([]st
 	return files, err
 }
 
-func (a *apt) install(ctx context.Context, packages []string, flags ...string) error {
+// update fetches the package lists, once.
+func (a *apt) update(ctx context.Context) error {
 	if _, err := exec.LookPath("apt-get"); err != nil {
 		return errNoApt
 	}
@@ -74,6 +75,15 @@ func (a *apt) install(ctx context.Context, packages []string, flags ...string) e
 		}
 		a.updated = true
 	}
+	return nil
+}
+
+func (a *apt) install(ctx context.Context, packages []string, flags ...string) error {
+	if err := a.update(ctx); err != nil {
+		return err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	args := append([]string{"install", "--yes", "--no-install-recommends"}, flags...)
 	return aptGet(ctx, append(args, packages...)...)
 }

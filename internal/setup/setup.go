@@ -19,10 +19,13 @@ import (
 // Options says what to install, and where.
 type Options struct {
 	Dir install.Dir
-	// Update makes base and python again, from the newest packages.
+	// Update makes base, python and the guest kernel again, from the newest packages.
 	Update bool
 	// Images replaces a builtin image, by name, with a path or a registry reference.
 	Images map[string]string
+	// Kernel is a file to boot microVMs from in place of the distribution's kernel, or [DefaultKernel].
+	// KernelModules is a folder with its modules, unless they are built in.
+	Kernel, KernelModules string
 	// Logger is told of progress.
 	Logger *slog.Logger
 }
@@ -33,7 +36,7 @@ type installer struct {
 	apt   apt
 }
 
-// Run installs gVisor, containerd, the guest agent and the builtin images.
+// Run installs gVisor, containerd, the guest agent, the builtin images, and what a microVM boots from.
 func Run(ctx context.Context, options Options) error {
 	if runtime.GOOS != "linux" {
 		return errors.New("only Linux has the stronger tiers; the wasm tier needs no setup")
@@ -61,12 +64,15 @@ func Run(ctx context.Context, options Options) error {
 	// Neither stops for the other's failure: what it finishes is kept.
 	var wg sync.WaitGroup
 	var imagesErr error
-	wg.Go(func() { imagesErr = in.images(ctx) })
+	wg.Go(func() { imagesErr = errors.Join(in.images(ctx), in.microVM(ctx)) })
 	programsErr := in.programs(ctx)
 	if programsErr == nil {
 		programsErr = in.agent(ctx)
 	}
 	wg.Wait()
+	if programsErr == nil {
+		programsErr = in.guestFiles(ctx)
+	}
 	if err := ctx.Err(); err != nil {
 		return errors.New("setup was interrupted; run it again to carry on")
 	}

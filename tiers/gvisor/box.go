@@ -18,6 +18,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/cio"
 
 	"github.com/toolhost/toolhost/tiers/internal/cgroup"
+	"github.com/toolhost/toolhost/tiers/internal/rundir"
 	"github.com/toolhost/toolhost/tiers/sandbox"
 )
 
@@ -48,7 +49,7 @@ type box struct {
 func (t *template) Start(ctx context.Context) (sandbox.Box, error) {
 	in := t.driver.instance
 	serial := strconv.FormatUint(t.driver.serial.Add(1), 36)
-	b := &box{template: t, id: in.id + "-" + serial, dir: in.path("sandbox-" + serial)}
+	b := &box{template: t, id: in.ID + "-" + serial, dir: in.Path("sandbox-" + serial)}
 	if err := b.start(ctx); err != nil {
 		if console := b.Kill().Console; console != "" {
 			err = fmt.Errorf("%w: %s", err, console)
@@ -70,7 +71,7 @@ func (b *box) start(caller context.Context) error {
 	if err := errors.Join(t.makeMountPoints(b.dir), caller.Err()); err != nil {
 		return err
 	}
-	options := &runtimeoptions.Options{TypeUrl: runtimeName + ".options", ConfigPath: d.instance.path(shimConfigFile)}
+	options := &runtimeoptions.Options{TypeUrl: runtimeName + ".options", ConfigPath: d.instance.Path(shimConfigFile)}
 	container, err := d.client.NewContainer(ctx, b.id, containerd.WithSpec(spec), containerd.WithRuntime(runtimeName, options))
 	if err != nil {
 		return err
@@ -115,10 +116,10 @@ func (b *box) confine(pid int) error {
 	if err != nil {
 		return err
 	}
-	if !group.Named(cgroupName(b.id)) {
+	if !group.Named(rundir.CgroupName(b.id)) {
 		return errors.New("runsc did not give it a cgroup of its own")
 	}
-	b.group, b.kernel, b.shim = group, pid, parentOf(pid)
+	b.group, b.kernel, b.shim = group, pid, cgroup.ParentOf(pid)
 	b.shimSocket = shimSocket(fmt.Sprintf("/proc/%d/cwd", b.shim))
 	return errors.Join(group.SetMemory(t.Memory()), group.SetCPU(t.startCPU()), group.SetThreads(t.hostThreads()))
 }
@@ -137,7 +138,7 @@ func (b *box) Park() error { return b.group.Freeze(true) }
 
 func (b *box) Bind(bytes int64) error {
 	t := b.template
-	if exiting(b.kernel) || exiting(b.shim) {
+	if cgroup.Exiting(b.kernel) || cgroup.Exiting(b.shim) {
 		return errors.New("it was killed while it waited")
 	}
 	if bytes > 0 {
@@ -151,7 +152,7 @@ func (b *box) Bind(bytes int64) error {
 // Kill goes round containerd and runsc, which are slower and wait for ever on a stopped sandbox.
 func (b *box) Kill() (death sandbox.Death) {
 	death.OutOfMemory = b.group.OutOfMemory()
-	if b.shim != 0 && exiting(b.shim) {
+	if b.shim != 0 && cgroup.Exiting(b.shim) {
 		death.Cause = "its containerd shim was killed"
 	}
 	b.group.Kill()

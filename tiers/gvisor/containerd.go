@@ -23,6 +23,7 @@ import (
 
 	"github.com/toolhost/toolhost/tiers/internal/cgroup"
 	"github.com/toolhost/toolhost/tiers/internal/outcome"
+	"github.com/toolhost/toolhost/tiers/internal/rundir"
 )
 
 const (
@@ -47,11 +48,11 @@ type daemon struct {
 	exited chan struct{} // closed the first time that it exits
 }
 
-func startDaemon(in *instance, program, shimDir string, log *slog.Logger) (*daemon, error) {
+func startDaemon(in *rundir.Instance, program, shimDir string, log *slog.Logger) (*daemon, error) {
 	// runsc puts a sandbox's cgroup beneath containerd's on v1, and beside it on v2.
-	parent := in.Cgroup.Child(cgroupName(in.id))
+	parent := in.Cgroup.Child(rundir.CgroupName(in.ID))
 	d := &daemon{
-		socket: in.path("containerd.sock"),
+		socket: in.Path("containerd.sock"),
 		env:    []string{"PATH=" + shimDir + ":/usr/sbin:/usr/bin:/sbin:/bin"},
 		group:  parent.Child("containerd"),
 		log:    log,
@@ -70,11 +71,11 @@ func startDaemon(in *instance, program, shimDir string, log *slog.Logger) (*daem
 	if err != nil {
 		return nil, fmt.Errorf("it could not enforce limits: %w", err)
 	}
-	config := in.path("containerd.toml")
+	config := in.Path("containerd.toml")
 	if err := os.WriteFile(config, daemonConfig, 0o600); err != nil {
 		return nil, err
 	}
-	d.args = []string{program, "--config", config, "--log-level", "error", "--root", in.path("root"), "--state", in.path(stateDir), "--address", d.socket}
+	d.args = []string{program, "--config", config, "--log-level", "error", "--root", in.Path("root"), "--state", in.Path(stateDir), "--address", d.socket}
 	ctx, cancel := context.WithCancel(context.Background())
 	var supervising sync.WaitGroup
 	supervising.Go(func() { d.supervise(ctx) })

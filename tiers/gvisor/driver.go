@@ -17,6 +17,7 @@ import (
 	"github.com/toolhost/toolhost/internal/install"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers/internal/cgroup"
+	"github.com/toolhost/toolhost/tiers/internal/rundir"
 	"github.com/toolhost/toolhost/tiers/sandbox"
 )
 
@@ -37,7 +38,7 @@ signal-unkillable-policy = "linux"
 
 // A driver starts gVisor sandboxes.
 type driver struct {
-	instance *instance
+	instance *rundir.Instance
 	programs install.Programs
 	mounts   cgroup.Mounts
 	maxCPU   float64
@@ -53,7 +54,7 @@ func start(ctx context.Context, config Config) (*sandbox.Tier, error) {
 		return nil, err
 	}
 	config.Pool.Memory = cmp.Or(config.Pool.Memory, d.instance.Cgroup.MaxMemory()/2)
-	tier, err := sandbox.New(d, d.instance.dir, config.Config)
+	tier, err := sandbox.New(d, d.instance.Dir, config.Config)
 	if err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
@@ -80,7 +81,7 @@ func newDriver(ctx context.Context, config Config) (_ *driver, err error) {
 	}
 	d.maxCPU = own.MaxCPU()
 	sweep(ctx, config)
-	if d.instance, err = newInstance(config.RunDir, record{Cgroup: own, Address: config.Address}); err != nil {
+	if d.instance, err = rundir.New(config.RunDir, rundir.Record{Cgroup: own, Address: config.Address}); err != nil {
 		return nil, err
 	}
 	if err := d.connect(ctx); err != nil {
@@ -91,7 +92,7 @@ func newDriver(ctx context.Context, config Config) (_ *driver, err error) {
 
 func (d *driver) connect(ctx context.Context) (err error) {
 	in := d.instance
-	if err := os.WriteFile(in.path(shimConfigFile), fmt.Appendf(nil, shimConfig, d.programs.Runsc, in.path(runscDir)), 0o600); err != nil {
+	if err := os.WriteFile(in.Path(shimConfigFile), fmt.Appendf(nil, shimConfig, d.programs.Runsc, in.Path(runscDir)), 0o600); err != nil {
 		return err
 	}
 	if in.Address != "" {
@@ -119,5 +120,5 @@ func (d *driver) Close() error {
 	if d.daemon != nil {
 		d.daemon.stop()
 	}
-	return d.instance.clear(context.Background())
+	return clearInstance(context.Background(), d.instance)
 }

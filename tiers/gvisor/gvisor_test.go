@@ -88,7 +88,8 @@ func TestExistingContainerd(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := errors.Join(orphan.Park(), killed.instance.lock.Close()); err != nil || containers() != 2 {
+	killed.instance.Unlock()
+	if err := orphan.Park(); err != nil || containers() != 2 {
 		t.Errorf("%d containers, %v", containers(), err)
 	}
 	Sweep(t.Context(), config)

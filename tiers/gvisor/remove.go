@@ -3,7 +3,6 @@
 package gvisor
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/toolhost/toolhost/tiers/internal/cgroup"
+	"github.com/toolhost/toolhost/tiers/internal/rundir"
 )
 
 // removeContainer deletes a container and its task, in whatever state they are.
@@ -66,7 +66,7 @@ func removeContainers(ctx context.Context, address, instanceID string) error {
 	}
 	for _, c := range containers {
 		// A parked sandbox is frozen, and answers nobody.
-		group := findGroup(mounts, cgroupName(c.ID))
+		group := findGroup(mounts, rundir.CgroupName(c.ID))
 		group.Kill()
 		err = errors.Join(err, removeContainer(ctx, client, c.ID, false), group.Remove())
 	}
@@ -96,32 +96,4 @@ func removeSocket(path string) {
 	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == os.ModeSocket {
 		_ = os.Remove(path)
 	}
-}
-
-// stat returns the fields of /proc/PID/stat that follow the name, or nil if the process is gone.
-func stat(pid int) [][]byte {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if fields := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:]); len(fields) > 28 {
-		return fields
-	}
-	return nil
-}
-
-func parentOf(pid int) (parent int) {
-	if fields := stat(pid); fields != nil {
-		parent, _ = strconv.Atoi(string(fields[1]))
-	}
-	return parent
-}
-
-// exiting reports that a process is gone, or on its way. On cgroup v1 a frozen one stays, with its SIGKILL pending.
-func exiting(pid int) bool {
-	const flagExiting = 0x4 // PF_EXITING
-	fields := stat(pid)
-	if fields == nil {
-		return true
-	}
-	flags, _ := strconv.ParseUint(string(fields[6]), 10, 64)
-	pending, _ := strconv.ParseUint(string(fields[28]), 10, 64)
-	return flags&flagExiting != 0 || pending&(1<<(unix.SIGKILL-1)) != 0
 }

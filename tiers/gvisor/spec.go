@@ -15,6 +15,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/toolhost/toolhost/tiers/internal/cgroup"
+	"github.com/toolhost/toolhost/tiers/internal/rundir"
 )
 
 const (
@@ -63,7 +64,7 @@ func (t *template) ociSpec(id, dir string) (*specs.Spec, error) {
 		// Without this the shim does not connect standard input and output.
 		Annotations: map[string]string{"io.kubernetes.cri.container-type": "sandbox"},
 		Linux: &specs.Linux{
-			CgroupsPath: cgroupName(id), // relative, so that it nests with containerd's
+			CgroupsPath: rundir.CgroupName(id), // relative, so that it nests with containerd's
 			Resources: &specs.LinuxResources{
 				Memory: &specs.LinuxMemory{Limit: &memory},
 				CPU:    &specs.LinuxCPU{Quota: &quota, Period: &period},

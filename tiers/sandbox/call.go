@@ -108,6 +108,7 @@ func (s *session) readOutput(r *reply) (err error) {
 
 func (s *session) control(call tiers.Call, maxFileBytes int64, r *reply) (err error) {
 	request := wire.Call{ID: call.ID, InputSize: int64(len(call.Input)), Timeout: time.Until(call.Deadline), LogLimit: call.LogLimit}
+	request.Now = time.Now().UnixNano()
 	request.Watch, request.Egress = call.Watch != nil, call.Egress != nil
 	for _, file := range call.Files {
 		request.Files = append(request.Files, wire.File{Name: file.Name, Size: int64(len(file.Data))})

@@ -18,12 +18,16 @@ func Check() error {
 	return err
 }
 
-// Require skips the test where [Check] fails. With CI=true it fails the test instead.
-func Require(t interface {
+type skipper = interface {
 	Skip(args ...any)
 	Fatal(args ...any)
-}) {
-	if err := Check(); err != nil {
+}
+
+// Require skips the test where [Check] fails. With CI=true it fails the test instead.
+func Require(t skipper) { require(t, Check()) }
+
+func require(t skipper, err error) {
+	if err != nil {
 		if os.Getenv("CI") == "true" {
 			t.Fatal(err)
 		}

@@ -98,14 +98,17 @@ func swapError(err error) error {
 	return nil
 }
 
-// SetMemory limits the group's memory and swap together. On v1 it cannot lower an earlier limit.
+// SetMemory limits the group's memory and swap together.
 func (g Group) SetMemory(bytes int64) error {
 	dir, limit := g.dir("memory"), strconv.FormatInt(bytes, 10)
 	file, swap := "memory.limit_in_bytes", limit
 	if g.v2() {
 		file, swap = "memory.max", "0"
 	}
-	if err := swapError(write(dir, g.swapFile(), swap)); err != nil {
+	err := swapError(write(dir, g.swapFile(), swap))
+	if errors.Is(err, unix.EINVAL) { // on v1 the limit on both can never be the lower
+		return errors.Join(write(dir, file, limit), write(dir, g.swapFile(), swap))
+	} else if err != nil {
 		return err
 	}
 	return write(dir, file, limit)

@@ -82,6 +82,9 @@ func prepare(setup *wire.Setup) (tool, *tiers.Error) {
 func serveCall(conn *wire.Conn, setup *wire.Setup, t tool, call *wire.Call) error {
 	deadline := time.Now().Add(call.Timeout)
 	time.AfterFunc(call.Timeout+orphanGrace, func() { os.Exit(1) })
+	if err := bindMachine(&setup.Manifest, call); err != nil {
+		return err
+	}
 	if err := receiveFiles(conn.Control, call.Files); err != nil {
 		return err
 	}

@@ -91,7 +91,9 @@ func (c *command) start() error {
 	if os.Getuid() == 0 {
 		attributes.Credential = &syscall.Credential{Uid: wire.User, Gid: wire.User}
 	}
-	pid, err := syscall.ForkExec(c.program, c.manifest.Run.Command, &syscall.ProcAttr{Dir: wire.ToolDir, Env: c.env, Files: theirs[:], Sys: attributes})
+	pid, err := confine(func() (int, error) {
+		return syscall.ForkExec(c.program, c.manifest.Run.Command, &syscall.ProcAttr{Dir: wire.ToolDir, Env: c.env, Files: theirs[:], Sys: attributes})
+	})
 	if err != nil {
 		return err
 	}
@@ -142,6 +144,9 @@ func (c *command) run(_ *wire.Call, input io.Reader, output, log io.Writer) (exi
 	if passed == nil && overScratch(m) {
 		passed = outcome.OutOfScratch(m)
 	}
+	if passed == nil && killedForMemory() {
+		passed = outcome.OutOfMemory(m)
+	}
 	exit.Error = passed
 	if c.status.Signaled() {
 		exit.Signal = int(c.status.Signal())
@@ -173,7 +178,7 @@ func (c *command) watch() *tiers.Error {
 		}
 		// The figure lags behind a file that was just removed, so an excess that one could explain must be seen twice.
 		excess := memoryInUse(m) - m.Limits.Memory - memoryAllowance
-		if excess > 0 && (wasOver || m.Grants.Filesystem < manifests.Scratch || excess > m.Limits.Scratch) {
+		if killedForMemory() || excess > 0 && (wasOver || m.Grants.Filesystem < manifests.Scratch || excess > m.Limits.Scratch) {
 			return outcome.OutOfMemory(m)
 		}
 		wasOver = excess > 0

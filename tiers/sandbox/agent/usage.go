@@ -69,6 +69,9 @@ func readSmall(path string) []byte {
 // memoryInUse is the sandbox's anonymous memory, the agent's included, without the files that it holds.
 func memoryInUse(m *manifests.Manifest) int64 {
 	files := scratchInUse(m)
+	if machine != nil {
+		return machine.Memory() - max(files, scratchInUse(m))
+	}
 	_, rest, _ := bytes.Cut(readSmall("/proc/meminfo"), []byte("AnonPages:"))
 	number, _, _ := bytes.Cut(rest, []byte("kB"))
 	kib, _ := strconv.ParseInt(string(bytes.TrimSpace(number)), 10, 64)

@@ -80,6 +80,8 @@ type Call struct {
 	Timeout   time.Duration
 	LogLimit  int
 	Files     []File `json:",omitempty"`
+	// Now is the host's clock, in nanoseconds since 1970, for a sandbox that has its own.
+	Now int64
 	// Egress means that the host accepts the agent's streams.
 	Egress bool `json:",omitempty"`
 	// Watch asks for a module's events on [Conn.Log], and a zero byte, ahead of its log.

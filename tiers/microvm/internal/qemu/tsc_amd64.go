@@ -1,0 +1,6 @@
+//go:build linux
+
+package qemu
+
+// ticks reads the processor's time-stamp counter.
+func ticks() int64

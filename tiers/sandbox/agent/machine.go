@@ -1,0 +1,65 @@
+//go:build linux
+
+package agent
+
+import (
+	"encoding/json"
+	"io"
+	"time"
+
+	"github.com/toolhost/toolhost/manifests"
+	"github.com/toolhost/toolhost/tiers/sandbox/internal/wire"
+)
+
+// A Machine is a sandbox with a clock and cgroups of its own, which the agent must tend.
+type Machine interface {
+	// Bind sets the clock, and makes room for a call that brings so many bytes.
+	Bind(now time.Time, bytes int64) error
+	// Confine has the process that start makes begin under the tool's limits.
+	Confine(start func() (pid int, err error)) (pid int, err error)
+	// Memory is what the tool holds, its scratch files included.
+	Memory() int64
+	// OutOfMemory reports that the kernel has killed some of the tool for passing its limit.
+	OutOfMemory() bool
+}
+
+// machine is nil in a sandbox that has the host's clock and cgroups.
+var machine Machine
+
+// ServeIn is [Serve] in a virtual machine.
+func ServeIn(m Machine, stream io.ReadWriter) error {
+	machine = m
+	return Serve(stream)
+}
+
+// Rehearse does ahead of a snapshot what every clone would otherwise do: encoding/json studies each type once.
+func Rehearse() {
+	for _, message := range []any{new(wire.Setup), new(wire.Ready), new(wire.Request), new(wire.Warmed), new(wire.Exit)} {
+		if text, err := json.Marshal(message); err == nil {
+			_ = json.Unmarshal(text, message)
+		}
+	}
+}
+
+func bindMachine(m *manifests.Manifest, call *wire.Call) error {
+	if machine == nil {
+		return nil
+	}
+	var bytes int64
+	if m.Run.Wasm != "" {
+		bytes = call.InputSize
+	}
+	for _, file := range call.Files {
+		bytes += wire.ScratchSize(file.Size) + 4<<10 // the kernel's own records of it
+	}
+	return machine.Bind(time.Unix(0, call.Now), bytes)
+}
+
+func confine(start func() (int, error)) (int, error) {
+	if machine == nil {
+		return start()
+	}
+	return machine.Confine(start)
+}
+
+func killedForMemory() bool { return machine != nil && machine.OutOfMemory() }
