@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,14 +70,19 @@ func buildIfStale(ctx context.Context, m *manifests.Manifest, logger *slog.Logge
 	return err
 }
 
-// showLogs returns an observer that copies each call's log to stderr, under its tool's name if labelled.
+// showLogs returns an observer that copies each call's log and failed requests to stderr, under its tool's name if labelled.
 func showLogs(cmd *cobra.Command, labelled bool) func(host.Request, host.Result, *tiers.Error) {
 	var whole sync.Mutex
-	return func(req host.Request, result host.Result, _ *tiers.Error) {
-		if len(result.Log) == 0 {
+	return func(req host.Request, result host.Result, failure *tiers.Error) {
+		text := strings.TrimRight(string(result.Log), "\r\n")
+		for _, d := range result.Egress {
+			if d.Failure != "" && (failure == nil || d.Reason == "" || !strings.Contains(failure.Message, d.Reason)) {
+				text = strings.TrimPrefix(text+"\ntoolhost: egress: "+string(d.Failure)+": "+cmp.Or(d.Reason, d.Method+" "+d.URL), "\n")
+			}
+		}
+		if text = printable(text); text == "" {
 			return
 		}
-		text := printable(strings.TrimRight(string(result.Log), "\r\n"))
 		if labelled {
 			label := req.Tool + " | "
 			text = label + strings.ReplaceAll(text, "\n", "\n"+label)
