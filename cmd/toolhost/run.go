@@ -65,7 +65,9 @@ func (r *runCommand) run(cmd *cobra.Command, dir string, input []string) (none c
 	}
 	r.host.config.TrustManifests = true
 	r.host.config.MinTier = req.MinTier // so that the tool is not even compiled in a weaker one
-	r.host.config.Observe = r.log.keep(showLogs(cmd, false))
+	if !r.call.watch {
+		r.host.config.Observe = r.log.keep(showLogs(cmd, false))
+	}
 	h, closeHost, err := r.host.open(r.globals, logger)
 	if err != nil {
 		return none, err

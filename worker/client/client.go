@@ -76,7 +76,8 @@ type Request struct {
 	// called in order, on another goroutine, and never after Call returns.
 	Watch func(tiers.Event)
 	// IdempotencyKey, if set, makes this caller's later calls and jobs of the tool
-	// with the same key return this one's outcome, whatever their input.
+	// with the same key return this one's outcome, whatever their input. Call
+	// then sends the request again while it goes unanswered.
 	IdempotencyKey string
 	// FileRefs leaves the result's files in the object store, and returns {"name", "ref"}
 	// for each, which can be another call's input. [Client.Get] reads one.
@@ -127,9 +128,12 @@ func (c *Client) Call(ctx context.Context, req Request) (_ Result, err error) {
 		defer c.discard(ref)
 		setDeadline(ctx, msg)
 	}
-	backoff := firstBackoff
+	send, backoff := (*Client).exchange, firstBackoff
+	if req.IdempotencyKey != "" {
+		send = (*Client).insist
+	}
 	for retries := 0; ; retries++ {
-		reply, err := c.exchange(ctx, msg)
+		reply, err := send(c, ctx, msg)
 		if err == nil {
 			return c.complete(ctx, reply, req.IdempotencyKey != "")
 		}

@@ -86,7 +86,7 @@ func Start(ctx context.Context, config Config) (*Service, error) {
 	s.queue = stream.New(config.Conn, jetstream.StreamConfig{
 		Name: wire.StoreName(config.Prefix, "queue"), Description: "toolhost: the jobs that have not ended",
 		Subjects: []string{s.queueSubject("*", "*")}, Retention: jetstream.WorkQueuePolicy,
-		MaxMsgsPerSubject: maxQueued, DiscardNewPerSubject: true, MaxBytes: config.Size / 4, MaxAge: config.Keep,
+		MaxMsgsPerSubject: maxQueued, DiscardNewPerSubject: true, MaxBytes: config.Size / 4,
 	})
 	if err := s.answerPeers(); err != nil {
 		s.stopTaking()

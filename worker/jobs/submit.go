@@ -125,7 +125,7 @@ func (s *Service) newTicket(id string, req host.Request, sure bool) *ticket {
 		TraceParent: req.TraceParent[:min(len(req.TraceParent), 256)], FileRefs: req.FileRefs, Input: req.Input, InputRef: req.InputRef,
 		Submitted: now(), StartBy: req.Deadline, Deadline: req.Deadline, Sure: sure,
 	}
-	// It must fail aloud before its ticket and its input expire in silence.
+	// It must fail aloud before its input expires, and a ticket that outlives its record must start nothing.
 	if keep := s.records.stream.Keeps(); keep > 0 {
 		if last := t.Submitted.Add(keep / 2); t.StartBy.IsZero() || last.Before(t.StartBy) {
 			t.StartBy = last
