@@ -45,6 +45,9 @@ func (r *reply) describe(result host.Result) {
 	if result.Tier != 0 {
 		r.set(wire.Tier, result.Tier.String())
 	}
+	if result.Emulated {
+		r.set(wire.Emulated, "true")
+	}
 	if result.Fuel != 0 {
 		r.set(wire.Fuel, strconv.FormatUint(result.Fuel, 10))
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -53,22 +52,10 @@ func (f *checkFlags) each(cmd *cobra.Command, g *globals, mounts map[string]stri
 	if err != nil {
 		return err
 	}
-	for _, level := range levels {
-		if i := slices.IndexFunc(all, func(t tiers.Tier) bool { return t.Level() == level }); i >= 0 {
-			check(all[i])
-		} else {
-			check(absentTier(level))
+	for _, tier := range all {
+		if slices.Contains(levels, tier.Level()) {
+			check(tier)
 		}
 	}
 	return errors.Join(closeTiers(all), cmd.Context().Err())
-}
-
-// An absentTier stands for one that this program does not have.
-type absentTier manifests.Tier
-
-func (t absentTier) Level() manifests.Tier { return manifests.Tier(t) }
-func (absentTier) Close() error            { return nil }
-
-func (absentTier) Load(context.Context, *manifests.Tool) (tiers.Runner, error) {
-	return nil, tiers.Errorf(tiers.TierUnavailable, "this version of toolhost does not have this tier, so tools that need it are refused")
 }

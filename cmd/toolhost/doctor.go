@@ -18,8 +18,9 @@ import (
 const sampleTimeout = 5 * time.Minute
 
 type diagnosis struct {
-	Tier  manifests.Tier `json:"tier"`
-	Works bool           `json:"works"`
+	Tier     manifests.Tier `json:"tier"`
+	Works    bool           `json:"works"`
+	Emulated bool           `json:"emulated,omitempty"`
 	// Detail says what ran, or else why it did not and what mends that.
 	Detail string `json:"detail"`
 }
@@ -38,6 +39,10 @@ why not and what mends it. It exits 1 if the wasm tier, or one named by --tier, 
 			ok := true
 			err := flags.each(cmd, g, nil, func(tier tiers.Tier) {
 				d := diagnose(cmd.Context(), tier)
+				if d.Works && d.Tier == manifests.MicroVM {
+					d.Emulated = isEmulated(tier)
+					d.Detail += ", " + flags.tiers.describeVMM(cmd.Context(), d.Emulated)
+				}
 				all, ok = append(all, d), ok && (d.Works || !flags.required(d.Tier))
 				if verdict := "unavailable"; !flags.json {
 					if d.Works {
@@ -75,4 +80,9 @@ func diagnose(ctx context.Context, tier tiers.Tier) diagnosis {
 		ran = append(ran, fmt.Sprintf("%s (%.1f ms)", sample.Kind, took.Seconds()*1000))
 	}
 	return diagnosis{Tier: tier.Level(), Works: true, Detail: "ran " + strings.Join(ran, ", ")}
+}
+
+func isEmulated(tier tiers.Tier) bool {
+	emulator, ok := tier.(tiers.Emulator)
+	return ok && emulator.Emulated()
 }

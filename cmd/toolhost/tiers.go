@@ -14,6 +14,7 @@ import (
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/tiers/gvisor"
+	"github.com/toolhost/toolhost/tiers/microvm"
 	"github.com/toolhost/toolhost/tiers/wasm"
 )
 
@@ -24,6 +25,7 @@ type tierFlags struct {
 	driver     driverFlags
 	engine     string
 	gvisor     gvisor.Config
+	vm         vmFlags
 	poolMemory sizeFlag
 }
 
@@ -31,6 +33,7 @@ func (f *tierFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.engine, "engine", "", "run Wasm on `ENGINE`, wasmtime or wazero (default wasmtime, in builds with cgo)")
 	flags.StringVar(&f.gvisor.Address, "containerd", "", "start sandboxes through the containerd at `SOCKET` (default a private one)")
 	flags.StringVar(&f.gvisor.RunDir, "sandbox-dir", gvisor.DefaultRunDir, "keep the files of running sandboxes in `DIR`")
+	f.vm.register(flags)
 	f.driver.register(flags)
 }
 
@@ -48,6 +51,9 @@ func (f *tierFlags) registerPool(flags *pflag.FlagSet) {
 func (f *tierFlags) open(g *globals, logger *slog.Logger) ([]tiers.Tier, error) {
 	if pool := f.gvisor.Pool; pool.Min < 0 || pool.Max < pool.Min || pool.Startup < 0 {
 		return nil, usageError(errors.New("--pool-min must be from 0 to --pool-max, and --pool-startup cannot be negative"))
+	}
+	if err := f.vm.check(); err != nil {
+		return nil, usageError(err)
 	}
 	config := wasm.Config{Engine: f.engine, Logger: logger}
 	if state := g.chosenState(); state != "" {
@@ -77,9 +83,14 @@ func (f *tierFlags) sandboxConfig(logger *slog.Logger) gvisor.Config {
 func (f *tierFlags) sandboxTiers(logger *slog.Logger) []*lazyTier {
 	sandboxes := f.sandboxConfig(logger)
 	gvisor.Sweep(context.Background(), sandboxes)
+	machines := f.microVMConfig(logger)
+	microvm.Sweep(machines)
 	return []*lazyTier{{
 		level: manifests.GVisor,
 		start: func(ctx context.Context) (tiers.Tier, error) { return gvisor.New(ctx, sandboxes) },
+	}, {
+		level: manifests.MicroVM,
+		start: func(ctx context.Context) (tiers.Tier, error) { return microvm.New(ctx, machines) },
 	}}
 }
 

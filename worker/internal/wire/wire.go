@@ -23,6 +23,7 @@ const (
 const (
 	Tier      = "Toolhost-Tier"
 	CallID    = "Toolhost-Call-Id"
+	Emulated  = "Toolhost-Emulated"
 	Fuel      = "Toolhost-Fuel"
 	Error     = "Nats-Service-Error"
 	ErrorCode = "Nats-Service-Error-Code"
