@@ -17,6 +17,7 @@ import (
 
 	"github.com/toolhost/toolhost/internal/httpaccess"
 	"github.com/toolhost/toolhost/manifests"
+	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/worker/mcp"
 )
 
@@ -27,6 +28,8 @@ type mcpCommand struct {
 
 	host       hostFlags
 	dev        bool
+	runAs      runAsFlags
+	traces     traceFlags
 	nats       natsFlags
 	prefix     string
 	access     accessFlags
@@ -55,6 +58,8 @@ With no DIR it is a gateway to the workers on a NATS server.`,
 	m.folderFlags.BoolVar(&m.dev, "dev", false, "take the manifests' word, and rebuild tools as they change")
 	m.host.register(m.folderFlags)
 	m.host.registerCapacity(m.folderFlags)
+	m.runAs.register(m.folderFlags)
+	m.traces.register(m.folderFlags)
 	m.nats.register(m.gatewayFlags)
 	registerPrefix(m.gatewayFlags, &m.prefix)
 	flags := cmd.Flags()
@@ -80,6 +85,8 @@ func (m *mcpCommand) checkFlags(hasFolder bool) (err error) {
 	switch {
 	case m.access.address == "" && m.access != (accessFlags{}):
 		return errors.New("--http-tokens, --http-cert and --http-key need --http")
+	case m.dev && m.runAs.name != "":
+		return errors.New("--dev builds in your folder, so it runs as you; leave out --run-as")
 	case m.access.tokens != "" && m.caller != "":
 		return errors.New("with --http-tokens each token names its caller; leave out --caller")
 	}
@@ -119,7 +126,7 @@ func (m *mcpCommand) run(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return m.serveFleet(config, serve, stop)
 	}
-	return m.serveFolder(cmd, args[0], config, serve)
+	return m.serveFolder(cmd, args[0], config, serve, stop)
 }
 
 // takeStdio returns stdin and stdout, and keeps them from every library and child that would use them.
@@ -135,14 +142,30 @@ func takeStdio() (in, out *os.File, err error) {
 }
 
 func (m *mcpCommand) serveFleet(config mcp.Config, serve func(*mcp.Server) error, stop func()) error {
-	conn, err := m.nats.connect(append(stayConnected(config.Logger), nats.ClosedHandler(func(*nats.Conn) { stop() }))...)
+	// As for call, replies come to the caller's own inbox if the server allows that one.
+	connect := func(first ...nats.Option) (*nats.Conn, error) {
+		conn, err := m.nats.connect(append(append(first, stayConnected(config.Logger)...), nats.ClosedHandler(func(*nats.Conn) { stop() }))...)
+		if err != nil {
+			return nil, err
+		}
+		if err := checkInbox(conn); err != nil {
+			conn.Close()
+			return nil, err
+		}
+		return conn, nil
+	}
+	var own []nats.Option
+	if m.caller != "" {
+		own = append(own, inboxByDefault("_INBOX_"+m.caller))
+	}
+	conn, err := connect(own...)
+	if errors.Is(err, tiers.Denied) && own != nil {
+		conn, err = connect()
+	}
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	if err := checkInbox(conn); err != nil {
-		return err
-	}
 	config.Poll = 2 * time.Second
 	s, err := mcp.NewGateway(conn, m.prefix, config)
 	if err != nil {
@@ -153,7 +176,7 @@ func (m *mcpCommand) serveFleet(config mcp.Config, serve func(*mcp.Server) error
 	return errors.Join(serve(s), closedError(conn))
 }
 
-func (m *mcpCommand) serveFolder(cmd *cobra.Command, dir string, config mcp.Config, serve func(*mcp.Server) error) error {
+func (m *mcpCommand) serveFolder(cmd *cobra.Command, dir string, config mcp.Config, serve func(*mcp.Server) error, stop func()) error {
 	if _, err := manifests.Find(dir); err != nil {
 		return usageError(err)
 	}
@@ -163,23 +186,32 @@ func (m *mcpCommand) serveFolder(cmd *cobra.Command, dir string, config mcp.Conf
 		tools.every = 200 * time.Millisecond
 	} else if _, err := m.host.rules.readRules(dir); err != nil {
 		return err
+	} else if err := m.runAs.drop(cmd, m.globals, &m.host, &m.nats, dir, stop); err != nil {
+		return err
 	} else if m.verbose {
 		m.host.config.Observe = logCalls(config.Logger)
 	}
+	defer m.runAs.close()
+	spans, flush, err := m.traces.open(fmt.Sprint("mcp:", os.Getpid()), config.Logger)
+	if err != nil {
+		return err
+	}
+	defer flush()
+	m.host.config.Observe = observeAll(spans, m.host.config.Observe)
 	m.host.config.MinTier = config.MinTier // so that no tool is even compiled in a weaker one
 	h, closeHost, err := m.host.open(m.globals, config.Logger)
 	if err != nil {
 		return err
 	}
 	defer closeHost()
-	tools.load = func(ctx context.Context) (unbuilt error) {
+	tools.load = m.runAs.withFreshFiles(func(ctx context.Context) (unbuilt error) {
 		if m.dev {
 			unbuilt = buildAll(ctx, dir, config.Logger)
 		}
 		return errors.Join(unbuilt, h.Load(ctx, dir))
-	}
+	})
 
-	ctx, stop := context.WithCancel(cmd.Context())
+	ctx, stopLoading := context.WithCancel(cmd.Context())
 	ready, stopped := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(stopped)
@@ -187,9 +219,9 @@ func (m *mcpCommand) serveFolder(cmd *cobra.Command, dir string, config mcp.Conf
 		close(ready)
 		tools.watch(ctx, nil)
 	}()
-	defer func() { stop(); <-stopped }()
+	defer func() { stopLoading(); <-stopped }()
 	config.Ready, config.Poll = ready, tools.every
 	s := mcp.New(h, config)
 	defer s.Close()
-	return serve(s)
+	return errors.Join(serve(s), m.runAs.lost())
 }

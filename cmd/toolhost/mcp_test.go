@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,8 +17,10 @@ import (
 	"testing"
 
 	"github.com/bytecodealliance/wasmtime-go/v48"
+	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/toolhost/toolhost/internal/install/installtest"
+	"github.com/toolhost/toolhost/internal/natsserver/natstest"
 	"github.com/toolhost/toolhost/internal/testtools"
 )
 
@@ -157,26 +160,73 @@ func TestAgents(t *testing.T) {
 	})
 }
 
-func TestMCPKeepsStdoutForTheProtocol(t *testing.T) {
-	t.Parallel()
-	dir := oddTools(t)
-	requests := []string{
+// piped returns a handshake, a list and a call of the tool "bare", as a script would pipe them in.
+func piped() io.Reader {
+	var input strings.Builder
+	for i, request := range []string{
 		`"method":"initialize","params":{"protocolVersion":"2024-11-05","capabilities":{},"clientInfo":{"name":"t","version":"1"}}`,
 		`"method":"tools/list"`,
 		`"method":"tools/call","params":{"name":"bare","arguments":{"n":1152921504606846977}}`,
-	}
-	var input strings.Builder
-	for i, request := range requests {
+	} {
 		fmt.Fprintf(&input, `{"jsonrpc":"2.0","id":%d,%s}`+"\r\n", i, request)
 	}
-	// The cache is cold, and the input ends before any tool has loaded.
-	p := launch(t, strings.NewReader(input.String()), "mcp", dir, "--dev", "--verbose", "--state", t.TempDir())
-	p.exits(0, `^(\{"jsonrpc":"2.0","id":\d,"result":.*\n){3}$`, `text\.hash`)
-	for _, want := range []string{`"name":"probe"`, `"structuredContent":{"n":1152921504606846977}`, `"protocolVersion":"2024-11-05"`} {
-		if !strings.Contains(p.stdout.String(), want) {
-			t.Errorf("no %s in:\n%s", want, &p.stdout)
-		}
+	return strings.NewReader(input.String())
+}
+
+// converse keeps the input open until the replies have come, however slow the machine.
+func converse(t *testing.T, args ...string) *process {
+	t.Helper()
+	in, more, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
 	}
+	defer in.Close()
+	defer more.Close()
+	p := launch(t, in, append([]string{"mcp"}, args...)...)
+	_, _ = io.Copy(more, piped())
+	p.await("it replied", func() bool { return strings.Count(p.stdout.String(), "\n") >= 3 })
+	return p
+}
+
+const (
+	threeReplies = `^(\{"jsonrpc":"2.0","id":\d,"result":.*\n){3}$`
+	bareReply    = `"structuredContent":\{"n":1152921504606846977\}`
+)
+
+func TestMCPOnStdio(t *testing.T) {
+	t.Parallel()
+	dir := oddTools(t)
+	if err := os.RemoveAll(filepath.Join(dir, "probe")); err != nil { // it is slow to compile
+		t.Fatal(err)
+	}
+	// The cache is cold, and the input ends before any tool has loaded.
+	p := launch(t, piped(), "mcp", dir, "--dev", "--verbose", "--state", t.TempDir())
+	p.exits(0, threeReplies, `text\.hash`)
+	p.exits(0, bareReply, "")
+
+	// Without --dev the lock decides.
+	bare, policy := filepath.Join(dir, "bare"), writeFile(t, t.TempDir(), "policy.yaml", "unreviewed: refuse")
+	converse(t, bare, "--policy", policy).exits(0, `denied: `, "unreviewed")
+	approveForServe(t, bare)
+	converse(t, bare, "--policy", policy).exits(0, bareReply, "")
+
+	only := func(subjects ...string) *server.SubjectPermission { return &server.SubjectPermission{Allow: subjects} }
+	address := strings.TrimPrefix(natstest.Start(t, &server.Options{Users: []*server.User{
+		{Username: "worker", Password: "x"},
+		{Username: "alice", Password: "x", Permissions: &server.Permissions{
+			Publish: only("tools.list.alice", "tools.call.*.alice"), Subscribe: only("_INBOX_alice.>"),
+		}},
+	}}).ClientURL(), "nats://")
+	worker := startServe(t, bare, "--nats", "nats://worker:x@"+address)
+	converse(t, "--nats", "nats://alice:x@"+address, "--caller", "alice").exits(0, bareReply, "")
+	launch(t, piped(), "mcp", "--nats", "nats://alice:x@"+address, "--caller", "bob").exits(1, "^$", "denied")
+	worker.signal(syscall.SIGTERM)
+	worker.exits(0, "", "")
+
+	installtest.Require(t)
+	p = converse(t, bare, "--dev", "--verbose", "--min-tier", "gvisor")
+	p.exits(0, threeReplies, "")
+	p.exits(0, `"tier":"gvisor".*`+bareReply, "")
 }
 
 func TestMCPUsage(t *testing.T) {
