@@ -28,6 +28,8 @@ takes a few minutes the first time, and skips what is already done. With DIR, it
 the images of the tools there and prints their digests.
 
 It installs into $` + install.EnvVar + `, or else /var/lib/toolhost/install.`,
+		Example: `  sudo toolhost setup
+  sudo toolhost setup tools --update`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			for name, source := range options.Images {
