@@ -31,6 +31,7 @@ var sections = []section{
 	{"languages", benchLanguages},
 	{"egress", benchEgress},
 	{"gvisor", benchGVisor},
+	{"driver", benchDriver},
 }
 
 type skipped string
@@ -38,6 +39,7 @@ type skipped string
 func (s skipped) Error() string { return string(s) }
 
 func main() {
+	serveIfDriver()
 	b := &bench{}
 	flag.DurationVar(&b.time, "time", 3*time.Second, "how long to measure each contender")
 	flag.IntVar(&b.calls, "calls", 1_000_000, "calls over which memory must stay flat")
