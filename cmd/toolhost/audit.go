@@ -9,8 +9,6 @@ import (
 	"io"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf16"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
@@ -182,7 +180,7 @@ func (a *auditCommand) print(out io.Writer, r *audit.Record, first bool) error {
 		if err := encoder.Encode(r); err != nil {
 			return err
 		}
-		_, err := io.WriteString(out, escapeUnprintable(text.String()))
+		_, err := io.WriteString(out, plaintext.EscapeJSON(text.String()))
 		return err
 	}
 	const row = "%-23s  %-12s  %-16s  %-12s  %-7s  %9s  %s\n"
@@ -202,19 +200,4 @@ func (a *auditCommand) print(out io.Writer, r *audit.Record, first bool) error {
 	_, err := fmt.Fprintf(out, row, when, plaintext.Line(fmt.Sprintf("%.*s", shortID, r.ID)), plaintext.Line(r.Tool),
 		plaintext.Line(cmp.Or(r.Caller, "-")), cmp.Or(r.Tier.String(), "-"), fmt.Sprintf("%.3fms", r.Times.Total/1000), plaintext.Line(outcome))
 	return err
-}
-
-// escapeUnprintable keeps callers' text in JSON from driving a terminal. The value stays the same.
-func escapeUnprintable(jsonText string) string {
-	var escaped strings.Builder
-	for _, r := range jsonText {
-		if r == '\n' || unicode.IsPrint(r) {
-			escaped.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&escaped, `\u%04x`, unit)
-		}
-	}
-	return escaped.String()
 }

@@ -45,10 +45,12 @@ func addHelp(root *cobra.Command) {
 
 // flagChoices are the values of each flag that has only a few, in every command or in the one named.
 var flagChoices = map[string][]string{
-	"engine":   {"wasmtime", "wazero"},
-	"min-tier": {"wasm", "gvisor", "microvm"},
-	"tiers":    {"wasm", "gvisor", "microvm"},
-	"lang":     {"go", "rust", "c", "js", "python"},
+	"engine":     {"wasmtime", "wazero"},
+	"min-tier":   {"wasm", "gvisor", "microvm"},
+	"tiers":      {"wasm", "gvisor", "microvm"},
+	"audit":      {"on", "strict", "off"},
+	"log-format": {"text", "json"},
+	"lang":       {"go", "rust", "c", "js", "python"},
 
 	"list format":   mcp.Formats(),
 	"review format": {"text", "markdown", "json"},

@@ -27,3 +27,11 @@ func (f logFormat) handler(w io.Writer, level slog.Level) slog.Handler {
 	}
 	return slog.NewTextHandler(w, options)
 }
+
+// problems returns where to print what is wrong, so that it stays in the log's format.
+func (f logFormat) problems(w io.Writer) io.Writer {
+	if f == "json" {
+		return slog.NewLogLogger(f.handler(w, slog.LevelError), slog.LevelError).Writer()
+	}
+	return w
+}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -21,9 +22,9 @@ import (
 )
 
 type replayCommand struct {
-	client  clientFlags
-	minTier tierFlag
-	changed bool
+	client            clientFlags
+	minTier           tierFlag
+	changed, disclose bool
 }
 
 func newReplayCommand() *cobra.Command {
@@ -42,6 +43,7 @@ If the record holds only the input's digest, give the same INPUT: JSON, @FILE or
 	r.client.register(cmd.Flags())
 	cmd.Flags().Var(&r.minTier, "min-tier", "run it in `TIER` or a stronger one (default the recorded tier)")
 	cmd.Flags().BoolVar(&r.changed, "changed", false, "run it even though the tool's code has changed since")
+	cmd.Flags().BoolVar(&r.disclose, "disclose", false, "run a confidential call as another caller, whose records may keep its data")
 	return cmd
 }
 
@@ -65,6 +67,9 @@ func (r *replayCommand) run(cmd *cobra.Command, args []string) error {
 	input, err := recordedInput(cmd, record, args[1:])
 	if err != nil {
 		return err
+	}
+	if record.Input.Omitted == "confidential" && record.Caller != r.client.config.Caller && !r.disclose {
+		return usageError(fmt.Errorf("the policy kept this call's data out of the trail, and may not do so for another caller; pass --caller %q, or --disclose", record.Caller))
 	}
 	tool, err := r.served(cmd.Context(), workers, record)
 	if err != nil {
@@ -119,8 +124,15 @@ func checkReplayable(record *audit.Record) error {
 		return fmt.Errorf("tool %q was not deterministic at that call, so a replay would prove nothing; set deterministic: true in its manifest", record.Tool)
 	case record.Error != nil && !isRepeatable(record.Error.Code):
 		return fmt.Errorf("call %s ended in %s, which does not follow from its input, so there is nothing to compare", record.ID, record.Error.Code)
+	case record.Error == nil && hasFileRefs(record.Result.Bytes):
+		return fmt.Errorf("call %s returned its files by reference, so the record has no digest of them to compare", record.ID)
 	}
 	return nil
+}
+
+func hasFileRefs(result []byte) bool {
+	var parsed struct{ Files []struct{ Name, Ref string } }
+	return json.Unmarshal(result, &parsed) == nil && len(parsed.Files) > 0 && parsed.Files[0].Name != "" && parsed.Files[0].Ref != ""
 }
 
 func recordedInput(cmd *cobra.Command, record *audit.Record, given []string) ([]byte, error) {

@@ -101,7 +101,7 @@ func (s *serveCommand) run(cmd *cobra.Command, dir string) error {
 	}
 	defer watch.endTrail()
 
-	tools := &reloader{dir: dir, every: time.Second, stderr: cmd.ErrOrStderr()}
+	tools := &reloader{dir: dir, every: time.Second, stderr: s.logFormat.problems(cmd.ErrOrStderr())}
 	if dir == "" {
 		if h.TrustsUnsigned() {
 			logger.Warn("the policy names no reviewers, so approvals need no signature: whoever may publish may approve")

@@ -53,9 +53,12 @@ const (
 	forSecrecy
 	forSize
 	forBacklog
+	// unread is for an input that was sent by reference, and refused before it was fetched. It has no digest.
+	unread
+	forStakes
 )
 
-var omissionNames = [...]string{forSecrecy: "confidential", forSize: "size", forBacklog: "backlog"}
+var omissionNames = [...]string{forSecrecy: "confidential", forSize: "size", forBacklog: "backlog", unread: "unread", forStakes: "high-stakes"}
 
 func (p *payload) omit(why omission) {
 	if p.omitted == kept {
@@ -86,11 +89,16 @@ func (e *entry) describe(req *host.Request, result *host.Result, failure *tiers.
 	e.warm, e.emulated, e.fuel, e.memory = result.Warm, result.Emulated, result.Fuel, result.Memory
 	e.input.size, e.input.data = len(req.Input), req.Input
 	e.output.size, e.output.data = len(result.Output), result.Output
+	if req.InputRef != "" {
+		e.input = payload{omitted: unread}
+	}
 	if failure != nil {
 		e.code, e.message = failure.Code, cut(failure.Message, maxMessage)
 	}
 	if result.Confidential {
-		e.message = ""
+		if e.message = ""; e.profile != nil && e.profile.Manifest.Trust.HighStakes {
+			e.omit(forStakes)
+		}
 		e.omit(forSecrecy)
 	}
 	if e.input.size > maxData {

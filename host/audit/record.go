@@ -55,8 +55,9 @@ type Record struct {
 // Data is a call's input or its result.
 type Data struct {
 	Size   int    `json:"size"`
-	SHA256 string `json:"sha256"`
-	// Omitted says why only the digest was kept: "confidential", "size" or "backlog".
+	SHA256 string `json:"sha256,omitempty"`
+	// Omitted says why only the digest was kept: "high-stakes", "confidential" (by the policy, or as
+	// no tool has the name), "size" or "backlog". It is "unread" if the worker never fetched the data.
 	Omitted string `json:"omitted,omitempty"`
 	// Bytes is the data exactly as it was, unless it is omitted.
 	Bytes []byte `json:"-"`
@@ -206,6 +207,8 @@ func (p payload) show() *Data {
 		d.Bytes = append([]byte{}, p.data...) // or it would pin its whole batch
 		p.omit(forSize)
 	}
-	d.SHA256 = hex.EncodeToString(p.digest[:])
+	if p.omitted != unread {
+		d.SHA256 = hex.EncodeToString(p.digest[:])
+	}
 	return d
 }

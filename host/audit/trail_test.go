@@ -150,7 +150,7 @@ func TestEveryCallHasOneRecord(t *testing.T) {
 		result, _ := r.Call(t.Context(), req)
 		ids = append(ids, result.ID)
 	}
-	ids = append(ids, r.Refuse(host.Request{Tool: "echo"}, tiers.Errorf(tiers.Denied, "no")).ID)
+	ids = append(ids, r.Refuse(host.Request{Tool: "echo", InputRef: "r"}, tiers.Errorf(tiers.Denied, "no")).ID)
 	await(t, "the batch left by itself", func() bool { return len(sink.records(t, Filter{})) == len(ids) })
 
 	all := sink.records(t, Filter{})
@@ -158,6 +158,9 @@ func TestEveryCallHasOneRecord(t *testing.T) {
 		if got := all[i]; got.ID != ids[i] || (got.Error == nil) != (code == "") || code != "" && (got.Error.Code != code || got.Result != nil) {
 			t.Errorf("record %d is %+v, want the code %q", i, got, code)
 		}
+	}
+	if got := all[5].Input; got.Omitted != "unread" || got.SHA256 != "" {
+		t.Errorf("an input that was never fetched is %+v", got)
 	}
 	wasm, escalated := all[0], all[1]
 	if wasm.Time.Before(began.Round(0)) || wasm.Times.Total < wasm.Times.Ran || wasm.Times.Total <= 0 || wasm.Tier != manifests.Wasm {
@@ -203,7 +206,7 @@ func TestConfidentialDataIsKeptNowhere(t *testing.T) {
 	if len(all) != 10 || bytes.Contains(text, []byte("salary")) || !bytes.Contains(text, []byte("control")) {
 		t.Errorf("got %s", text)
 	}
-	if got := all[0]; got.Input.SHA256 != digest(`"salary"`) || got.Result.SHA256 != got.Input.SHA256 || got.Input.Omitted != "confidential" {
+	if got := all[0]; got.Input.SHA256 != digest(`"salary"`) || got.Result.SHA256 != got.Input.SHA256 || got.Input.Omitted != "high-stakes" || all[6].Input.Omitted != "confidential" {
 		t.Errorf("got %+v and %+v", got.Input, got.Result)
 	}
 }

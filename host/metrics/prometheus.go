@@ -25,6 +25,9 @@ type State struct {
 	Started time.Time
 	Ready   bool
 	Tiers   []host.TierStatus
+	// Published is how many published tools are loaded, and PublishedBytes what they are counted at.
+	Published      int
+	PublishedBytes int64
 	// Audit is nil if there is no trail.
 	Audit *audit.Stats
 }
@@ -36,6 +39,8 @@ func (c *Collector) Write(w io.Writer, state State) error {
 	e.calls(all)
 	e.runs(slices.DeleteFunc(all, func(s *series) bool { return s.latency.Count() == 0 }))
 	e.tiers(state.Tiers)
+	e.single("toolhost_published_loaded", "Published tools that are loaded.", float64(state.Published))
+	e.single("toolhost_published_loaded_bytes", "What they count against the budget for them.", float64(state.PublishedBytes))
 	if state.Audit != nil {
 		e.audit(state.Audit)
 	}

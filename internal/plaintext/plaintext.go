@@ -2,7 +2,6 @@
 package plaintext
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -68,9 +67,15 @@ func JSON(w io.Writer, value any) error {
 	if err != nil {
 		return err
 	}
-	var out bytes.Buffer
 	// An arrow starts no tag, and reports are full of them.
-	for _, r := range strings.ReplaceAll(string(encoded), ` -\u003e `, " -> ") {
+	_, err = io.WriteString(w, EscapeJSON(strings.ReplaceAll(string(encoded), ` -\u003e `, " -> "))+"\n")
+	return err
+}
+
+// EscapeJSON returns the same JSON value, with each hidden character written as an escape.
+func EscapeJSON(encoded string) string {
+	var out strings.Builder
+	for _, r := range encoded {
 		if r == '\n' || !Hidden(r) {
 			out.WriteRune(r)
 			continue
@@ -79,6 +84,5 @@ func JSON(w io.Writer, value any) error {
 			fmt.Fprintf(&out, `\u%04x`, unit)
 		}
 	}
-	_, err = w.Write(append(out.Bytes(), '\n'))
-	return err
+	return out.String()
 }

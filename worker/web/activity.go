@@ -36,6 +36,8 @@ type worker struct {
 func (s *Site) report() report {
 	c := &s.config
 	w := worker{Name: c.Worker, Version: c.Version, Started: s.started, State: "ready", Audit: "off", Tiers: c.Host.Status()}
+	// A tier starts with its first tool, so one that is not in use may not work here at all.
+	w.Tiers = slices.DeleteFunc(w.Tiers, func(t host.TierStatus) bool { return len(t.Pools)+t.Running == 0 && !t.Emulated })
 	if err := s.unready(); err != nil {
 		w.State = err.Error()
 	}

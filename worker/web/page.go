@@ -104,7 +104,7 @@ func pools(all []host.Pool) string {
 	const most = 8
 	var parts []string
 	for _, pool := range all[:min(len(all), most)] {
-		parts = append(parts, fmt.Sprintf("%s %d", pool.Tool, pool.Ready))
+		parts = append(parts, fmt.Sprintf("%s ×%d", pool.Tool, pool.Ready))
 	}
 	if len(all) > most {
 		parts = append(parts, fmt.Sprintf("and %d more", len(all)-most))

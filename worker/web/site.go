@@ -98,6 +98,7 @@ func (s *Site) answerMetrics(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	state := metrics.State{Version: s.config.Version, Started: s.started, Ready: s.unready() == nil, Tiers: s.config.Host.Status()}
+	state.Published, state.PublishedBytes = s.config.Host.Resident()
 	if s.config.Audit != nil {
 		state.Audit = new(s.config.Audit.Stats())
 	}

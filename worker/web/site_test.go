@@ -217,8 +217,8 @@ func TestAccess(t *testing.T) {
 			t.Errorf("POST %s: got %d", path, status)
 		}
 	}
-	f.want("/", "alice", `<td class="name">alice<`)
-	f.want("/", "operator", `<td class="name">bob<`)
+	f.want("/", "alice", `>alice</td>`)
+	f.want("/", "operator", `>bob</td>`)
 
 	f.draining.Store(true)
 	if status, body := f.ask("GET", "/readyz", ""); status != 503 || body != "draining\n" {
