@@ -38,6 +38,6 @@ func nameRefusal(failure *tiers.Error, decisions []egress.Decision) *tiers.Error
 		return failure
 	}
 	named := *failure
-	named.Message += "; its last request got no answer: " + reason
+	named.Message += "; its last request failed: " + reason
 	return &named
 }

@@ -57,6 +57,9 @@ func (s *secret) current() *reading {
 	defer s.reading.Unlock()
 	r := &reading{at: time.Now()}
 	if last := s.last.Load(); last != nil {
+		if r.at.Sub(last.at) < rereadAfter {
+			return last
+		}
 		r.hidden = last.hidden
 	}
 	var value string

@@ -124,7 +124,31 @@ func benchEgress(ctx context.Context, b *bench) error {
 	}
 	b.atMost("a brokered request from Wasm, over net/http", ratio(m[4].median, m[3].median), 2)
 	b.atMost("a whole call with one request, over net/http", ratio(m[2].median, m[0].median), 2)
-	return nil
+	return benchWithoutEgress(ctx, b, tier, policyFile)
+}
+
+// benchWithoutEgress shows that a policy's secrets cost other tools nothing.
+func benchWithoutEgress(ctx context.Context, b *bench, tier tiers.Tier, policyFile string) error {
+	if _, err := buildWordcount(ctx); err != nil {
+		return err
+	}
+	contenders := []contender{{name: "wordcount, with no policy"}, {name: "wordcount, on a host with secrets"}}
+	for i, file := range []string{"", policyFile} {
+		h, err := host.New(host.Config{Tiers: []tiers.Tier{tier}, TrustManifests: true, Policy: file})
+		if err != nil {
+			return err
+		}
+		defer h.Close()
+		if err := h.Load(ctx, wordcountDir); err != nil {
+			return err
+		}
+		contenders[i].call = hostCall(ctx, h)
+	}
+	m, err := b.compare(contenders...)
+	if err == nil {
+		b.atMost("a tool without egress, with secrets bound over without", ratio(m[1].median, m[0].median), 1.05)
+	}
+	return err
 }
 
 func getDirectly(ctx context.Context, client *http.Client, want string) error {

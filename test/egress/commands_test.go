@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/tiers"
@@ -84,10 +83,7 @@ responses = [urllib.request.urlopen(sys.argv[1]) for _ in range(5)]
 print([len(r.read()) for r in reversed(responses)], end="")' "$D/v1/bytes?2400000"`), text("[2400000, 2400000, 2400000, 2400000, 2400000]"))
 
 	s.wantError(script(`curl -fs $D/users`), tiers.ToolError, "paths: [/users]} under grants.egress", "GET /users denied")
-	result, err := s.call(host.Request{Input: []byte(script(`curl -s $D/v1/slow`)), Deadline: time.Now().Add(4 * time.Second)})
-	if err == nil && !strings.Contains(string(result.Output), "the call ended") || len(result.Egress) > 1 {
-		t.Errorf("at the deadline: %s, %v, %+v", result.Output, err, result.Egress)
-	}
+	s.wantStopped(script(`curl -s $D/v1/echo`))
 
 	// Each call trusts an authority of its own. The harness looks for the secret in all that is printed.
 	var seen [2]string

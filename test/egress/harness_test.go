@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -15,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/internal/egresstest"
@@ -198,6 +200,29 @@ func (s *served) wantError(input string, code tiers.Code, words string, decision
 		s.Errorf("%.200s: got %.200s, %v; want %s with %q", input, result.Output, err, code, words)
 	}
 	s.wantDecisions(result, decisions)
+}
+
+// silence is a server that never answers.
+type silence struct{}
+
+func (silence) RoundTrip(request *http.Request) (*http.Response, error) {
+	<-request.Context().Done()
+	return nil, request.Context().Err()
+}
+
+// wantStopped checks that a call which waits for a server at its deadline is a timeout, with its request on record.
+func (s *served) wantStopped(input string) {
+	s.Helper()
+	for allowed := 500 * time.Millisecond; allowed < time.Minute; allowed *= 2 { // until it gets as far as its request
+		result, err := s.host.Call(s.Context(), host.Request{Tool: s.host.List()[0].Name, Input: []byte(input), HTTP: silence{}, Deadline: time.Now().Add(allowed)})
+		if !errors.Is(err, tiers.Timeout) {
+			s.Fatalf("at the deadline: %s, %v", result.Output, err)
+		}
+		if len(result.Egress) == 1 && result.Egress[0].Failure == tiers.HTTPTimeout {
+			return
+		}
+	}
+	s.Error("the request was never recorded")
 }
 
 // wantDecisions takes each as "METHOD URL STATUS-or-FAILURE [SECRET]", or none to check nothing.

@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/internal/testtools"
@@ -26,6 +25,7 @@ func TestExampleOnEveryTier(t *testing.T) {
 				"GET /v1/tickets 200 helpdesk_token", "GET /v1/tickets 302 helpdesk_token", "GET /v1/tickets 200 helpdesk_token")
 			s.wantError(`{"status":"closed"}`, tiers.ToolError, "add {host: helpdesk.example, methods: [GET], paths: [/v1/users]} under grants.egress",
 				"GET /v1/tickets 302 helpdesk_token", "GET /v1/users denied")
+			s.wantStopped(`{"status":"open"}`)
 			if strings.Contains(s.logged(), "starts a new instance") {
 				t.Errorf("it has no snapshot: %s", s.logged())
 			}
@@ -52,11 +52,7 @@ func TestGoSDK(t *testing.T) {
 	s.wantError(url+`/v1/bytes?13000000"}`, tiers.ToolError, "egress.limits.received", "GET /v1/bytes limit helpdesk_token")
 	s.wantError(url+`/v1/echo","again":100}`, tiers.ToolError, "has made 100 requests")
 
-	result, err := s.call(host.Request{Input: []byte(url + `/v1/slow"}`), Deadline: time.Now().Add(time.Second)})
-	if tiers.AsError(err).Code != tiers.Timeout || len(result.Egress) != 1 || result.Egress[0].Failure != tiers.HTTPTimeout {
-		t.Errorf("at the deadline: %v, %+v", err, result.Egress)
-	}
-	result, _ = s.call(host.Request{Input: []byte(url + `/patients/7"}`), Caller: "doctor"})
+	result, _ := s.call(host.Request{Input: []byte(url + `/patients/7"}`), Caller: "doctor"})
 	if d := result.Egress; len(d) != 1 || d[0].URL != helpdesk || d[0].Reason != "" {
 		t.Errorf("the record of a confidential call has %+v", d)
 	}

@@ -85,7 +85,8 @@ func (s *session) serveEgress(ctx context.Context, call tiers.Call) (stop func()
 	if call.Egress == nil || !isModule && s.proxy == nil {
 		return func() {}
 	}
-	ctx, cancel := context.WithDeadline(ctx, call.Deadline)
+	// The deadline ends the tool, and that its requests. The other way round, it could report their failure as its own.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var streams sync.WaitGroup
 	slots := make(chan struct{}, wire.MaxEgressStreams)
 	streams.Go(func() {
