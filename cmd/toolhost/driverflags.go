@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/toolhost/toolhost/tiers"
+	"github.com/toolhost/toolhost/tiers/microvm"
 	"github.com/toolhost/toolhost/tiers/remote"
-	"github.com/toolhost/toolhost/tiers/sandbox"
 )
 
 // driverFlags say which process starts a command's sandboxes, if not its own.
@@ -41,7 +41,7 @@ func (f *driverFlags) choose(mayFind bool) (*remote.Client, error) {
 }
 
 // redirect has a tier started through a driver, if there is one by then. With mayFind, the system's counts.
-func (f *driverFlags) redirect(g *globals, lazy *lazyTier, config sandbox.Config, mayFind bool) {
+func (f *driverFlags) redirect(g *globals, lazy *lazyTier, config microvm.Config, mayFind bool) {
 	local := lazy.start
 	var client *remote.Client // it lasts as long as the process
 	lazy.start = func(ctx context.Context) (_ tiers.Tier, err error) {
@@ -61,6 +61,12 @@ func (f *driverFlags) redirect(g *globals, lazy *lazyTier, config sandbox.Config
 			}
 			state = filepath.Join(cache, "toolhost")
 		}
-		return client.Tier(ctx, lazy.level, filepath.Join(state, "sandboxes"), config)
+		tier, err := client.Tier(ctx, lazy.level, filepath.Join(state, "sandboxes"), config.Config)
+		if err == nil && tier.Emulated() && !config.AllowEmulation {
+			_ = tier.Close()
+			return nil, tiers.Errorf(tiers.TierUnavailable,
+				"the %s tier cannot run here: the driver emulates the processor, which is no security boundary; to use it all the same, pass --allow-emulation", lazy.level)
+		}
+		return tier, err
 	}
 }

@@ -148,3 +148,15 @@ func TestOrderLookup(t *testing.T) {
 		t.Errorf("the password is in the log:\n%s", &serve.stderr)
 	}
 }
+
+// A plugin's handshake is on its standard output, and MCP's messages are on ours.
+func TestNoisyPluginLeavesMCPAlone(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	writeFile(t, dir, "tool.yaml", "name: bare\nrun: {plugin: plugin}\n")
+	writeFile(t, dir, "plugin", "#!/bin/sh\necho Starting up\nexec /bin/cat\n")
+	policy := writeFile(t, t.TempDir(), "policy.yaml", "allowed_tiers: [process, wasm, gvisor, microvm]\n")
+	p := converse(t, dir, "--dev", "--policy", policy)
+	p.exits(0, threeReplies, "")
+	p.exits(0, `tier_unavailable: .*Starting up.* to standard output`, "")
+}

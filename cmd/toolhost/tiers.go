@@ -66,7 +66,7 @@ func (f *tierFlags) open(g *globals, logger *slog.Logger) ([]tiers.Tier, error) 
 	all := []tiers.Tier{processTier(g, policy.Follow(f.policyFile, f.policy), logger), inProcess}
 	for _, lazy := range f.sandboxTiers(logger) {
 		// The mounts that verify makes for itself are in no driver's policy.
-		f.driver.redirect(g, lazy, f.sandboxConfig(logger).Config, f.policyFile != "" || len(f.policy.Mounts) == 0)
+		f.driver.redirect(g, lazy, f.microVMConfig(logger), f.policyFile != "" || len(f.policy.Mounts) == 0)
 		all = append(all, lazy)
 	}
 	return all, nil

@@ -63,7 +63,7 @@ func start(ctx context.Context, config Config) (*sandbox.Tier, error) {
 
 func newDriver(ctx context.Context, config Config) (_ *driver, err error) {
 	if os.Geteuid() != 0 {
-		return nil, errors.New("it needs root; as root, run `toolhost setup` and then this command")
+		return nil, errors.New("it needs root; as root, run `toolhost setup` and then this command, or `toolhost driver` for a group of yours")
 	}
 	d := &driver{log: config.Logger}
 	if d.programs, err = install.Dir(config.InstallDir).Programs(); err != nil {

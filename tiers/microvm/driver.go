@@ -83,7 +83,7 @@ func newDriver(ctx context.Context, config Config, h host) (*driver, error) {
 	case runtime.GOARCH != "amd64":
 		return nil, errors.New("it needs an x86-64 processor")
 	case os.Geteuid() != 0:
-		return nil, errors.New("it needs root; as root, run `toolhost setup` and then this command")
+		return nil, errors.New("it needs root; as root, run `toolhost setup` and then this command, or `toolhost driver` for a group of yours")
 	}
 	d := &driver{dir: install.Dir(config.InstallDir), log: config.Logger, userOffset: rand.Uint64N(users)}
 	if _, err := vmimage.InstalledKernel(d.dir); err != nil {
