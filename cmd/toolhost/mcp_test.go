@@ -34,7 +34,10 @@ const catModule = `(module
     (drop (call $read (i32.const 0) (i32.const 0) (i32.const 1) (i32.const 4)))
     (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))))`
 
-// oddTools returns a folder with the probe, a broken tool, and tools that echo under schemas which clients have choked on.
+// tooLong leaves a client no room for its prefix.
+var tooLong = strings.Repeat("n", 60)
+
+// oddTools returns a folder with the probe, two tools with bad names, and tools that echo under schemas which clients have choked on.
 func oddTools(t *testing.T) string {
 	t.Helper()
 	cat, err := wasmtime.Wat2Wasm(catModule)
@@ -49,6 +52,7 @@ func oddTools(t *testing.T) string {
 		"bare":      ``,
 		"either":    `{oneOf: [{required: [a]}, {required: [b]}], properties: {a: true, b: true}}`,
 		"text.hash": ``,
+		tooLong:     ``,
 		"odd": `{$id: "urn:odd", type: object, properties: {
   mail: {type: string, format: email, x-mcp-header: "not a header"}, code: {type: string, pattern: "(?i)^abc$"},
   pair: {type: array, prefixItems: [true], items: false}, never: false, any: {nullable: true}}}`,
@@ -201,7 +205,7 @@ func TestMCPOnStdio(t *testing.T) {
 	}
 	// The cache is cold, and the input ends before any tool has loaded.
 	p := launch(t, piped(), "mcp", dir, "--dev", "--verbose", "--state", t.TempDir())
-	p.exits(0, threeReplies, `text\.hash`)
+	p.exits(0, threeReplies, tooLong+`(?s:.*)text\.hash`)
 	p.exits(0, bareReply, "")
 
 	// Without --dev the lock decides.

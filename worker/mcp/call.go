@@ -33,17 +33,10 @@ type callMeta struct {
 	Retryable bool           `json:"retryable,omitempty"`
 }
 
-// unlisted stands for a tool that the caller cannot see. Whether it may be called is for the host to say.
-var unlisted = &definition{}
-
 func (v *view) call(ctx context.Context, req *sdk.CallToolRequest) (sdk.Result, error) {
-	l, err := v.recent(ctx)
+	d, err := v.lookUp(ctx, req.Params.Name)
 	if err != nil {
 		return failed(client.Result{}, tiers.AsError(err))
-	}
-	d := l.byName[req.Params.Name]
-	if d == nil {
-		d = unlisted
 	}
 	call, refusal := v.readCall(req.Params, d)
 	if refusal != nil {

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -38,12 +39,23 @@ func (v *view) list(ctx context.Context, req *sdk.ListToolsRequest) (sdk.Result,
 	return &sdk.ListToolsResult{Tools: l.tools, Cacheable: sdk.Cacheable{CacheScope: "private"}}, nil
 }
 
-// recent returns the last listing, unless nothing has been keeping it up to date.
-func (v *view) recent(ctx context.Context) (*listing, error) {
-	if l := v.current.Load(); l != nil && time.Since(l.asked) < 2*l.pause {
-		return l, nil
+// unlisted stands for a tool that the caller cannot see. Whether it may be called is for the host to say.
+var unlisted = &definition{}
+
+// lookUp goes by the last listing, unless nothing has been keeping that up to date or the tool may be newer.
+func (v *view) lookUp(ctx context.Context, name string) (*definition, error) {
+	l, tolerated := v.current.Load(), time.Duration(0)
+	if l != nil {
+		if d := l.byName[name]; d != nil && time.Since(l.asked) < 2*l.pause {
+			return d, nil
+		}
+		tolerated = l.pause / 10 // so that a flood of unknown names is no flood of lists
 	}
-	return v.refresh(ctx, time.Now().Add(-v.config.Poll))
+	l, err := v.refresh(ctx, time.Now().Add(-tolerated))
+	if err != nil {
+		return nil, err
+	}
+	return cmp.Or(l.byName[name], unlisted), nil
 }
 
 // refresh returns a listing that was asked for no earlier than since. It fails only if ctx ends.
@@ -76,8 +88,8 @@ func (v *view) refresh(ctx context.Context, since time.Time) (*listing, error) {
 func (v *view) fetch(ctx context.Context, last *listing) *listing {
 	next := &listing{byName: map[string]*definition{}, tools: []*sdk.Tool{}, asked: time.Now()}
 	tools, err := v.backend.list(ctx, v.caller)
-	// A long list takes 2% of a core at most.
-	next.pause = max(v.config.Poll, min(50*time.Since(next.asked), 30*time.Second))
+	// A long list is asked for less often, to take about 2% of a core.
+	next.pause = max(v.config.Poll, min(50*time.Since(next.asked), 10*time.Second))
 	if err != nil {
 		if next.err = err; last != nil && last.err == nil && !errors.Is(err, tiers.Denied) {
 			next.byName, next.tools, next.err = last.byName, last.tools, nil

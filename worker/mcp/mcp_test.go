@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -118,6 +119,36 @@ func TestCancellationStopsTheTool(t *testing.T) {
 			has(t, strings.Join(p.notes, "")+p.next(), "EOF", "!cancelled")
 		}
 	})
+}
+
+// TestALongCall shows that no hop has a timeout of its own below the tool's.
+func TestALongCall(t *testing.T) {
+	if os.Getenv("TOOLHOST_LONG_TESTS") == "" {
+		t.Skip("it takes 130 seconds; set TOOLHOST_LONG_TESTS=1")
+	}
+	r := newRig(t, "")
+	s := r.gateway(Config{}, nil)
+	url := serveHTTP(t, s, "")
+	peers := []*peer{overStdio(t, s, firstStateless), overHTTP(t, url, "", "2025-11-25"), overHTTP(t, url, "", firstStateless)}
+	for _, p := range peers {
+		p.start("tools/call", `{"name":"slow"}`)
+	}
+	time.Sleep(130 * time.Second)
+	close(r.release)
+	for _, p := range peers {
+		has(t, p.next(), "structuredContent")
+	}
+}
+
+func TestAToolCanBeCalledBeforeItIsListed(t *testing.T) {
+	r := newRig(t, "")
+	s := New(r.host, Config{Poll: 2 * time.Second})
+	defer s.Close()
+	p := overStdio(t, s, firstStateless)
+	p.ask("tools/list", `{}`)
+	r.add("name: array\ninput_schema: {type: array}")
+	time.Sleep(s.viewFor("").current.Load().pause / 10)
+	has(t, p.call("array", `{"input":[1]}`), `"structuredContent":{"result":[1]}`)
 }
 
 func TestProgressAndLogs(t *testing.T) {
