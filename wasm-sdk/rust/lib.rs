@@ -89,7 +89,7 @@ macro_rules! tool {
 
 type Handler = &'static dyn Fn(&Json) -> Result<Json, Error>;
 
-thread_local!(static HANDLER: std::cell::Cell<Option<Handler>> = const { std::cell::Cell::new(None) });
+thread_local!(static HANDLER: std::cell::Cell<Option<Handler>> = std::cell::Cell::default());
 
 #[doc(hidden)]
 pub fn initialize<State: 'static>(
