@@ -87,6 +87,12 @@ func (h *Host) Warm(ctx context.Context, staged Staged) error {
 	return err
 }
 
+// Narrows reports whether a release is unreviewed, or needs a stronger tier than the tool that is served in its name.
+func (h *Host) Narrows(staged Staged) bool {
+	v, served := staged.tool.current().verdict, h.catalog.Load().byName[staged.tool.Name]
+	return !v.State.Reviewed() || served != nil && v.Tier > served.current().verdict.Tier
+}
+
 // Discard frees a release that will not be served.
 func (s Staged) Discard() { s.tool.release() }
 
@@ -127,6 +133,8 @@ func (h *Host) swap(serve []Staged, refuse map[string]*tiers.Error) {
 		if last := p.served[name]; last.tool != nil && last.release.ID == s.release.ID && last.tool.has(s.tool.verdict) && !s.tool.loaded() {
 			s.Discard()
 			s.tool = last.tool
+		} else if last.tool != nil && last.tool.loaded() && !s.tool.loaded() {
+			h.startLoading(s.tool)
 		}
 		p.served[name] = s
 		delete(p.refused, name)

@@ -82,9 +82,11 @@ func (b *blobs) upload(ctx context.Context, name string, file *os.File) error {
 }
 
 func (b *blobs) has(ctx context.Context, name, digest string) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestWithin)
-	defer cancel()
-	info, err := b.store.GetInfo(ctx, name)
+	var info *jetstream.ObjectInfo
+	err := throughElections(ctx, func(ctx context.Context) (err error) {
+		info, err = b.store.GetInfo(ctx, name)
+		return err
+	})
 	if errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, jetstream.ErrBadObjectMeta) || err == nil && info.Digest != digest {
 		return false, nil
 	} else if err != nil {

@@ -76,7 +76,7 @@ func (r *Registry) Follow(ctx context.Context, h *host.Host, config FollowConfig
 	select {
 	case <-heard:
 	case <-ctx.Done():
-	case <-time.After(2 * openWithin):
+	case <-time.After(2 * electedWithin):
 		f.Stop()
 		return nil, fmt.Errorf("the registry could not be read; check that this user may watch the bucket %s", r.records.Bucket())
 	}

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nuid"
+
 	"github.com/toolhost/toolhost/internal/lockfile"
 	"github.com/toolhost/toolhost/internal/nearest"
 	"github.com/toolhost/toolhost/manifests"
@@ -226,26 +228,32 @@ func (r *Registry) changeExisting(ctx context.Context, name string, edit func(*h
 
 // change edits a tool's head, again if another writes it meanwhile. Unless forced, it writes only a difference.
 func (r *Registry) change(ctx context.Context, name string, force bool, edit func(*head) error) (c Change, _ error) {
+	edited := nuid.Next()
 	err := retryRaces(ctx, func() error {
 		var h head
 		revision, _, err := r.read(ctx, headKeys+name, &h)
 		if err != nil {
 			return err
 		}
+		if h.Edit == edited { // the last try took effect after all, and a rollback must not go back twice
+			c.revision = revision
+			return nil
+		}
 		before := h
 		if err := edit(&h); err != nil {
 			return err
 		}
-		h.Format = format
+		h.Format, h.Edit = format, edited
 		unchanged := !force && h.Disabled == before.Disabled && h.Current.equal(before.Current)
-		if !unchanged {
-			if revision, err = r.write(ctx, headKeys+name, h, revision); err != nil {
-				return err
-			}
-		}
 		c = Change{Name: name, Version: h.Current.Label, Previous: before.Current.Label, Unchanged: unchanged, Disabled: h.Disabled, revision: revision}
-		return nil
+		if !unchanged {
+			c.revision, err = r.write(ctx, headKeys+name, h, revision)
+		}
+		return err
 	})
+	if err != nil {
+		c = Change{}
+	}
 	return c, err
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/toolhost/toolhost/internal/lockfile"
@@ -20,10 +21,8 @@ import (
 )
 
 const (
-	format = 1
-	// requestWithin bounds one request to JetStream.
-	requestWithin = 10 * time.Second
-	maxHistory    = 100
+	format     = 1
+	maxHistory = 100
 
 	// Workers watch the live keys, which are few however many versions there are.
 	liveKeys    = "live.>"
@@ -54,6 +53,8 @@ type head struct {
 	Disabled bool    `json:"disabled,omitempty"`
 	// History holds the labels of the versions served before, the latest last.
 	History []string `json:"history,omitempty"`
+	// Edit lets a writer whose acknowledgement was lost know its own write.
+	Edit string `json:"edit"`
 }
 
 type revocation struct {
@@ -142,9 +143,11 @@ func newerFormat(found int) error {
 
 // read decodes a key's record, and returns its revision. A key that is absent or deleted leaves into as it is.
 func (r *Registry) read(ctx context.Context, key string, into any) (revision uint64, found bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestWithin)
-	defer cancel()
-	msg, err := r.stream.GetLastMsgForSubject(ctx, r.subjectOf(key))
+	var msg *jetstream.RawStreamMsg
+	err = throughElections(ctx, func(ctx context.Context) (err error) {
+		msg, err = r.stream.GetLastMsgForSubject(ctx, r.subjectOf(key))
+		return err
+	})
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return 0, false, nil
 	} else if err != nil {
@@ -163,13 +166,16 @@ var errRaced = errors.New("others keep changing this tool; try again")
 
 // write stores a record if its key is still at that revision, which is zero for a new key.
 func (r *Registry) write(ctx context.Context, key string, record any, revision uint64) (uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestWithin)
-	defer cancel()
 	data, err := json.Marshal(record)
 	if err != nil {
 		return 0, err
 	}
-	revision, err = r.records.Update(ctx, key, data, revision)
+	// A write that is sent again after it took effect reads as a race, and the next read shows it.
+	last := revision
+	err = throughElections(ctx, func(ctx context.Context) (err error) {
+		revision, err = r.records.Update(ctx, key, data, last)
+		return err
+	})
 	// The second code is a replicated stream's, for a write that is still in flight.
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == 10164) {
 		return 0, errRaced
@@ -203,16 +209,19 @@ func (r *Registry) keys(ctx context.Context, start string) ([]string, error) {
 }
 
 // countMessages asks through a handle of its own, as a stream's is not safe for concurrent calls of Info.
-func countMessages(ctx context.Context, js jetstream.JetStream, of jetstream.Stream, subjects string) (map[string]uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestWithin)
-	defer cancel()
-	stream, err := js.Stream(ctx, of.CachedInfo().Config.Name)
-	if err != nil {
-		return nil, err
-	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(subjects))
-	if err != nil {
-		return nil, err
-	}
-	return info.State.Subjects, nil
+func countMessages(ctx context.Context, js jetstream.JetStream, of jetstream.Stream, subjects string) (counts map[string]uint64, _ error) {
+	err := throughElections(ctx, func(ctx context.Context) error {
+		stream, err := js.Stream(ctx, of.CachedInfo().Config.Name)
+		if err != nil {
+			return err
+		}
+		info, err := stream.Info(ctx, jetstream.WithSubjectFilter(subjects))
+		if err == nil && info.Cluster != nil && info.Cluster.Leader == "" {
+			return nats.ErrNoResponders // a replica answered, and may be behind
+		} else if err == nil {
+			counts = info.State.Subjects
+		}
+		return err
+	})
+	return counts, err
 }

@@ -16,8 +16,12 @@ import (
 	"github.com/toolhost/toolhost/worker/internal/wire"
 )
 
-// openWithin lets a cluster that is starting elect its leaders.
-const openWithin = 30 * time.Second
+const (
+	// requestWithin bounds one request to JetStream.
+	requestWithin = 5 * time.Second
+	// electedWithin lets a cluster that is starting, or has lost a server, elect its leaders.
+	electedWithin = 30 * time.Second
+)
 
 // A Registry is the published tools of one prefix. It is safe for concurrent use.
 type Registry struct {
@@ -41,7 +45,7 @@ func Open(ctx context.Context, conn *nats.Conn, prefix string) (*Registry, error
 		return nil, err
 	}
 	r := &Registry{conn: conn, js: js, prefix: prefix}
-	for giveUp := time.Now().Add(openWithin); ; time.Sleep(250 * time.Millisecond) {
+	for giveUp := time.Now().Add(electedWithin); ; time.Sleep(250 * time.Millisecond) {
 		switch err = r.open(ctx); {
 		case err == nil:
 			return r, nil
@@ -101,3 +105,19 @@ func (r *Registry) makeStream(ctx context.Context, config jetstream.StreamConfig
 
 // subjectOf returns the subject under which a key, or a pattern of keys, is stored.
 func (r *Registry) subjectOf(key string) string { return "$KV." + r.records.Bucket() + "." + key }
+
+// throughElections repeats a request while its stream has no leader to answer it.
+func throughElections(ctx context.Context, request func(context.Context) error) error {
+	const clusterUnavailable = 10008
+	for giveUp := time.Now().Add(electedWithin); ; time.Sleep(250 * time.Millisecond) {
+		once, cancel := context.WithTimeout(ctx, requestWithin)
+		err := request(once)
+		cancel()
+		api, _ := errors.AsType[*jetstream.APIError](err)
+		leaderless := api != nil && api.ErrorCode == clusterUnavailable || errors.Is(err, context.DeadlineExceeded) ||
+			errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrNoStreamResponse) || errors.Is(err, nats.ErrDisconnected)
+		if !leaderless || ctx.Err() != nil || time.Now().After(giveUp) {
+			return err
+		}
+	}
+}

@@ -17,13 +17,14 @@ import (
 )
 
 const (
-	// gatherFor is how long one round of asking listens, since nobody knows how many workers there are.
-	gatherFor = 250 * time.Millisecond
 	// goneAfter is how long a worker that has stopped answering is waited for.
 	goneAfter = 10 * time.Second
 	// These keep a question and its answer within a small max_payload.
 	maxAsked, maxRemarks, maxRemark = 500, 40, 1000
 )
+
+// gatherFor is how long one round of asking listens, since nobody knows how many workers there are.
+var gatherFor = 250 * time.Millisecond
 
 func statusSubject(prefix string) string { return prefix + ".registry.status" }
 

@@ -171,7 +171,7 @@ func (s *step) reconcile(t *slot, eager bool) {
 	case err != nil:
 	case t.serving == nil && !eager:
 		s.adopt(t, staged, slog.LevelDebug)
-	case t.serving != nil && t.serving.revocation == t.wanted.revocation && t.serving.approval != t.wanted.approval:
+	case t.serving != nil && t.serving.revocation == t.wanted.revocation && t.serving.approval != t.wanted.approval && s.host.Narrows(staged):
 		s.adopt(t, staged, slog.LevelInfo) // an approval that is gone must not outlast a load
 	default:
 		s.warm(t, staged)

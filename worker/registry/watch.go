@@ -10,7 +10,7 @@ import (
 )
 
 // checkEvery is how often a watch is compared with its stream. One that has died or fallen behind is silent.
-const checkEvery = 2 * time.Second
+var checkEvery = 2 * time.Second
 
 var errBehind = errors.New("the watch fell behind")
 
@@ -54,7 +54,7 @@ func (r *Registry) watch(ctx context.Context, updates chan<- update, logger *slo
 
 // lastMark asks the stream's leader.
 func (r *Registry) lastMark(ctx context.Context) (mark, error) {
-	ctx, cancel := context.WithTimeout(ctx, checkEvery)
+	ctx, cancel := context.WithTimeout(ctx, requestWithin/2)
 	defer cancel()
 	msg, err := r.stream.GetLastMsgForSubject(ctx, r.subjectOf(liveKeys))
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
