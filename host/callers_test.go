@@ -76,9 +76,9 @@ func TestRate(t *testing.T) {
 
 func TestConcurrency(t *testing.T) {
 	h, hold := serveCallers(t, writePolicy(t, "callers: {alice: {concurrency: 2}, bob: {}}"))
-	var ends []<-chan error
+	ends := make(chan error, 2)
 	for range 2 {
-		ends = append(ends, start(t.Context(), h, host.Request{Tool: "slow", Caller: "alice"}))
+		go func() { ends <- callAs(t, h, "alice", "slow") }()
 		<-hold.Started
 	}
 	wantError(t, callAs(t, h, "alice", "quick"), tiers.Busy, "concurrency limit of 2")
@@ -88,7 +88,7 @@ func TestConcurrency(t *testing.T) {
 	}
 	err = callAs(t, h, "bob", "quick")
 	close(hold.Release)
-	if err := errors.Join(err, <-ends[0], <-ends[1]); err != nil {
+	if err := errors.Join(err, <-ends, <-ends); err != nil {
 		t.Error(err)
 	}
 	for range 3 { // a failed call gives its place back too

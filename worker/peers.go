@@ -141,11 +141,16 @@ func (p *peers) hear(n note) {
 	if s := p.surveys[n.Survey]; s != nil && (n.Question == nil || n.From == p.id) {
 		s.record(n, p.id)
 	}
+	var greetings []note
+	if !met && !n.Leaving && n.From != p.id {
+		greetings = append(p.missedBy(n.From), note{})
+	}
 	p.mu.Unlock()
 
-	switch {
-	case n.From == p.id:
-	case n.Question != nil:
+	for _, greeting := range greetings {
+		p.send(n.From, greeting)
+	}
+	if n.Question != nil && n.From != p.id {
 		answer := note{Survey: n.Survey}
 		if offer, refusal := p.host.Offer(n.Question.Tool, n.Question.Version, n.Question.MinTier); refusal != nil {
 			answer.Refusal = &tiers.Error{Code: refusal.Code, Message: shorten(refusal.Message, 1024), Retryable: refusal.Retryable}
@@ -153,9 +158,17 @@ func (p *peers) hear(n note) {
 			answer.Offer = &offer
 		}
 		p.send(n.From, answer)
-	case !met && !n.Leaving:
-		p.send(n.From, note{})
 	}
+}
+
+// missedBy needs mu. It returns the open questions that were asked before a worker came, which may be the one to serve them.
+func (p *peers) missedBy(id string) (questions []note) {
+	for number, s := range p.surveys {
+		if _, answered := s.answers[id]; !answered && time.Since(s.began) < answerWithin {
+			questions = append(questions, note{Survey: number, Question: &s.question})
+		}
+	}
+	return questions
 }
 
 func (p *peers) alone() bool {

@@ -36,7 +36,8 @@ type topic struct {
 
 // A survey is one asking of a question, and the answers so far.
 type survey struct {
-	began time.Time
+	question question
+	began    time.Time
 	// echoed means that the question has come back, after every note that the server had before it.
 	echoed  bool
 	answers map[string]note
@@ -85,7 +86,7 @@ func (p *peers) ask(q question) *survey {
 		p.mu.Unlock()
 		return s
 	}
-	s := &survey{began: time.Now(), answers: map[string]note{}, changed: make(chan struct{})}
+	s := &survey{question: q, began: time.Now(), answers: map[string]note{}, changed: make(chan struct{})}
 	p.asked++
 	number := p.asked
 	t.latest, p.surveys[number] = s, s
