@@ -27,6 +27,8 @@ var sections = []section{
 	{"nats", benchNATS},
 	{"mcp", benchMCP},
 	{"memory", benchMemory},
+	{"registry", benchRegistry},
+	{"overload", benchOverload},
 	{"payloads", benchPayloads},
 	{"languages", benchLanguages},
 	{"egress", benchEgress},
