@@ -137,7 +137,8 @@ func (c *Client) Call(ctx context.Context, req Request) (_ Result, err error) {
 		if err == nil {
 			return c.complete(ctx, reply, req.IdempotencyKey != "")
 		}
-		if !errors.Is(err, tiers.Busy) || retries >= c.busyRetries || !sleep(ctx, backoff/2+rand.N(backoff/2)) {
+		mayPass := errors.Is(err, tiers.Busy) || req.IdempotencyKey != "" && reply.foundNobody(err)
+		if !mayPass || retries >= c.busyRetries || !sleep(ctx, backoff/2+rand.N(backoff/2)) {
 			return reply.Result, err
 		}
 		backoff = min(2*backoff, maxBackoff)

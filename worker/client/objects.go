@@ -134,8 +134,13 @@ func (c *Client) complete(ctx context.Context, reply answer, kept bool) (Result,
 	return reply.Result, nil
 }
 
+// foundNobody reports whether no worker was listening, as for a moment when their server restarts.
+func (a answer) foundNobody(err error) bool {
+	return a.header == nil && errors.Is(err, tiers.TierUnavailable)
+}
+
 // ask makes a request that is safe to repeat, and repeats it if it is answered busy or not at all.
-// If any try may have had an effect that no later one settled, so does the error say.
+// If a try may have had its effect and no later one succeeds, the error is [tiers.OutcomeUnknown].
 func (c *Client) ask(ctx context.Context, msg *nats.Msg) (answer, error) {
 	var unsure error
 	for retries, backoff := 0, firstBackoff; ; retries, backoff = retries+1, min(2*backoff, maxBackoff) {
@@ -151,7 +156,7 @@ func (c *Client) ask(ctx context.Context, msg *nats.Msg) (answer, error) {
 			unsure = tiers.Errorf(tiers.OutcomeUnknown, "no worker answered %s within %s; check the workers, and that the NATS user may publish there", msg.Subject, askFor)
 		case failure.Code == tiers.OutcomeUnknown && (failure.Retryable || reply.header == nil && !c.conn.IsClosed()):
 			unsure = err
-		case failure.Code == tiers.Busy, unsure != nil && failure.Code == tiers.TierUnavailable && reply.header == nil:
+		case failure.Code == tiers.Busy, reply.foundNobody(err):
 		default:
 			return reply, err
 		}

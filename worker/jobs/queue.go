@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/toolhost/toolhost/host"
@@ -29,46 +28,56 @@ const (
 type line struct {
 	*Service
 	level manifests.Tier
+	// slots are half of the tier's, so that plain calls always have the rest.
+	slots chan struct{}
 	// restUntil, in Unix nanoseconds, keeps a worker that lacks the tier out of the way of those that have it.
 	restUntil atomic.Int64
 }
 
-// pull asks for one job at a time, and only with a slot free: one that was fetched
-// ahead would sit unacknowledged here while another worker was idle.
+// pull takes a tier's jobs until the worker stops.
 func (s *Service) pull(level manifests.Tier) {
-	l := &line{Service: s, level: level}
-	slots := make(chan struct{}, max(1, s.config.Host.Slots(level)/2)) // the rest are for plain calls
+	l := &line{Service: s, level: level, slots: make(chan struct{}, max(1, s.config.Host.Slots(level)/2))}
 	var consumer jetstream.Consumer
-	for pause := time.Duration(0); stream.Sleep(s.taking, pause) && !s.config.Conn.IsClosed(); {
-		select {
-		case slots <- struct{}{}:
-		case <-s.taking.Done():
-			return
-		}
-		stream.Sleep(s.taking, time.Until(time.Unix(0, l.restUntil.Load())))
-		var msg jetstream.Msg
+	for pause := time.Duration(0); stream.Sleep(s.taking, max(pause, time.Until(time.Unix(0, l.restUntil.Load())))) && !s.config.Conn.IsClosed(); {
 		var err error
 		if consumer == nil {
 			consumer, err = l.join()
 		}
 		if err == nil {
-			ctx, cancel := context.WithTimeout(s.taking, pullFor)
-			msg, err = consumer.Next(jetstream.FetchContext(ctx))
-			cancel()
+			err = l.take(consumer)
 		}
-		free := sync.OnceFunc(func() { <-slots })
 		if err == nil {
 			pause = 0
-			s.work.Go(func() { l.handle(msg, free) })
-			continue
-		}
-		free()
-		if consumer != nil && errors.Is(err, nats.ErrTimeout) {
-			pause = 0 // the queue is empty
 		} else {
-			consumer, pause = nil, min(max(2*pause, 100*time.Millisecond), s.config.Lease/2)
+			consumer, pause = nil, min(max(2*pause, 50*time.Millisecond), s.config.Lease/10)
+		}
+		if errors.Is(err, stream.ErrNoJetStream) {
+			pause = s.config.Lease
 		}
 	}
+}
+
+// take asks for as many jobs as there are slots free, and no more: one that was
+// fetched ahead would sit unacknowledged here while another worker was idle.
+func (l *line) take(consumer jetstream.Consumer) error {
+	select {
+	case l.slots <- struct{}{}:
+	case <-l.taking.Done():
+		return nil
+	}
+	room := 1 + cap(l.slots) - len(l.slots) // nobody else fills them
+	<-l.slots
+	ctx, cancel := context.WithTimeout(l.taking, pullFor)
+	defer cancel()
+	batch, err := consumer.Fetch(room, jetstream.FetchContext(ctx))
+	if err != nil {
+		return err
+	}
+	for msg := range batch.Messages() {
+		l.slots <- struct{}{}
+		l.work.Go(func() { l.handle(msg, sync.OnceFunc(func() { <-l.slots })) })
+	}
+	return batch.Error()
 }
 
 // join returns the consumer that all workers share for the tier.

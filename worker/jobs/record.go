@@ -157,6 +157,9 @@ func (s *records) update(ctx context.Context, r record, change func(*record) boo
 func (s *records) isCrowded(ctx context.Context) (crowded bool, err error) {
 	s.mu.Lock()
 	crowded, fresh := s.crowded, time.Since(s.measured) < sizeEvery
+	if !fresh && !s.measured.IsZero() {
+		s.measured = time.Now() // others make do with the last answer meanwhile
+	}
 	s.mu.Unlock()
 	if fresh {
 		return crowded, nil
