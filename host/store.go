@@ -107,3 +107,13 @@ func until(ctx context.Context, deadline time.Time) (context.Context, context.Ca
 	}
 	return context.WithDeadline(ctx, deadline)
 }
+
+// Missing returns what a caller's call would fail with if no tool has the name, or nil.
+func (h *Host) Missing(name, caller string) *tiers.Error {
+	t, err := h.acquire(name, caller)
+	if err != nil {
+		return tiers.AsError(err)
+	}
+	t.release()
+	return nil
+}

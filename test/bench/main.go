@@ -25,6 +25,7 @@ type section struct {
 var sections = []section{
 	{"wasm", benchWasm},
 	{"nats", benchNATS},
+	{"jobs", benchJobs},
 	{"mcp", benchMCP},
 	{"memory", benchMemory},
 	{"registry", benchRegistry},

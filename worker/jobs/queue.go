@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -250,8 +251,8 @@ func (l *line) passOn(t *ticket, r record, req host.Request, cause *tiers.Error)
 			return waited
 		case hopeless || !r.Unserved.IsZero() && time.Since(r.Unserved) > unservedLeases*l.config.Lease:
 			r.end(brief(cause))
-		case r.Unserved.IsZero():
-			r.Unserved, r.Waiting = now(), brief(cause).Message
+		case r.Waiting == "":
+			r.Unserved, r.Waiting = cmp.Or(r.Unserved, now()), brief(cause).Message
 		default:
 			return false
 		}

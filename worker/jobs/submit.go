@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -82,7 +83,7 @@ func (s *Service) submit(ctx context.Context, req host.Request, key string) (non
 	if refusal != nil {
 		var found bool
 		if o, found = s.askPeers(ctx, req); !found {
-			return none, false, refusal
+			return none, false, cmp.Or(h.Missing(req.Tool, req.Caller), refusal)
 		}
 	}
 	if err := s.records.admit(ctx); err != nil {
