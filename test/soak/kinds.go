@@ -113,7 +113,7 @@ var shellKinds = []kind{
 }
 
 var pluginKinds = []kind{
-	told("plugin", "echo", ""),
+	{tool: "plugin", input: told("plugin", "echo", "").input, output: func(text string) string { return `"` + text + `"` }},
 	told("plugin", "fail", tiers.ToolError),
 	told("plugin", "exit", tiers.Crashed),
 	told("plugin", "sleep", tiers.Timeout),

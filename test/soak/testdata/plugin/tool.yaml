@@ -1,0 +1,3 @@
+name: plugin
+run: {plugin: plugin.plugin}
+limits: {timeout: 20s}
