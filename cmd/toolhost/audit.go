@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -64,7 +65,14 @@ func (a *auditCommand) run(cmd *cobra.Command, args []string) error {
 	if err := a.complete(args, cmd.Flags().Changed("last")); err != nil {
 		return usageError(err)
 	}
-	conn, err := a.nats.connect(nats.MaxReconnects(-1))
+	// A request that permissions forbid would otherwise only time out.
+	ctx, refuse := context.WithCancelCause(cmd.Context())
+	defer refuse(nil)
+	conn, err := a.nats.connect(nats.MaxReconnects(-1), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+		if errors.Is(err, nats.ErrPermissionViolation) {
+			refuse(err)
+		}
+	}))
 	if err != nil {
 		return err
 	}
@@ -79,7 +87,7 @@ func (a *auditCommand) run(cmd *cobra.Command, args []string) error {
 		unread++
 		cmd.PrintErrln("toolhost:", printable(err.Error()))
 	}
-	err = stream.Read(cmd.Context(), a.query, func(r audit.Record) error {
+	err = stream.Read(ctx, a.query, func(r audit.Record) error {
 		err := a.print(out, &r, shown == 0)
 		if shown++; err == nil && a.query.Follow {
 			err = out.Flush()
@@ -90,6 +98,8 @@ func (a *auditCommand) run(cmd *cobra.Command, args []string) error {
 		return out.Flush()
 	}
 	switch err = errors.Join(err, out.Flush()); {
+	case err != nil && errors.Is(context.Cause(ctx), nats.ErrPermissionViolation):
+		return fmt.Errorf("%w; use an auditor's credentials and its --inbox-prefix", context.Cause(ctx))
 	case err != nil:
 		return err
 	case unread > 0:

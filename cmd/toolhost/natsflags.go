@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"os/user"
 	"path/filepath"
 	"strings"
 	"time"
@@ -79,7 +80,7 @@ func (f *natsFlags) connect(extra ...nats.Option) (*nats.Conn, error) {
 		return nil
 	})
 	var conn *nats.Conn
-	if f.noContext {
+	if f.noContext || f.context == "" && !mayHaveContexts() {
 		conn, err = nats.Connect("", options...)
 	} else {
 		conn, _, err = natscontext.Connect(contextName(f.context), options...)
@@ -95,6 +96,15 @@ func (f *natsFlags) connect(extra ...nats.Option) (*nats.Conn, error) {
 	default:
 		return nil, fmt.Errorf("cannot connect to %s: %w; %s", withoutSecrets(servers), err, connectHint(err))
 	}
+}
+
+// mayHaveContexts is false for a user with no account, as in many containers, where looking for a context would fail.
+func mayHaveContexts() bool {
+	if os.Getenv("XDG_CONFIG_HOME") != "" {
+		return true
+	}
+	account, err := user.Current()
+	return err == nil && account.HomeDir != ""
 }
 
 func contextName(name string) string {

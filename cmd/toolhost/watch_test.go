@@ -175,3 +175,9 @@ func TestHealthMetricsSpansAndLog(t *testing.T) {
 	launch(t, nil, "audit", "--last", "1", "--json", "--nats", url).exits(0, `"json":"last"`, nothing)
 	launch(t, nil, "replay", traced.ID, "--nats", url).exits(1, nothing, `not deterministic`)
 }
+
+func TestAuditNamesAMissingPermission(t *testing.T) {
+	forbidden := &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"$JS.>"}}}
+	url := natstest.Start(t, &server.Options{Users: []*server.User{{Username: "alice", Password: "p", Permissions: forbidden}}}).ClientURL()
+	launch(t, nil, "audit", "--nats", url, "--user", "alice", "--password", "p").exits(1, nothing, `Violation.*use an auditor's credentials`)
+}
