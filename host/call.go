@@ -126,6 +126,11 @@ func (h *Host) call(ctx context.Context, req *Request, result *Result) (err erro
 	if err := t.checkVersion(req.Version); err != nil {
 		return err
 	}
+	if req.MayDecline && (t.makesRequests || t.verdict.unequipped) {
+		if declined := h.unequipped(t, req); declined != nil {
+			return declined
+		}
+	}
 	if err := h.checkInputSize(t, len(req.Input)); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package host
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,8 @@ type Declined struct {
 	Cause *tiers.Error
 	// Limited means that the caller is at its own concurrency, so the call should wait and not move.
 	Limited bool
+	// Willing means that the host lacks only a secret. Without MayDecline it runs the tool, and denies the requests that need it.
+	Willing bool
 	// MinTier is the request's, raised to its caller's floor. Tier is that or, if it is known and higher, the tool's.
 	MinTier, Tier manifests.Tier
 }
@@ -43,6 +46,29 @@ func decline(req *Request, result *Result, err error) *Declined {
 	}
 }
 
+// unequipped declines a tool that needs what this host's policy does not provide. It returns nil for any other.
+func (h *Host) unequipped(t *tool, req *Request) *Declined {
+	cause := t.verdict.refusal
+	if cause == nil {
+		cause = h.missingSecret(t)
+	} else if !t.verdict.unequipped {
+		return nil
+	}
+	if cause == nil {
+		return nil
+	}
+	return &Declined{Cause: cause, Willing: t.verdict.refusal == nil, MinTier: req.MinTier, Tier: max(req.MinTier, t.verdict.Tier)}
+}
+
+func (h *Host) missingSecret(t *tool) *tiers.Error {
+	for _, grant := range t.Grants.Egress {
+		if grant.Secret != "" && !slices.Contains(h.rules.Load().Policy.Secrets[grant.Secret].Tools, t.Name) {
+			return tiers.Errorf(tiers.Denied, "tool %q needs the secret %q; the operator must give it to the tool under secrets in the policy", t.Name, grant.Secret)
+		}
+	}
+	return nil
+}
+
 // An Offer is what a host could do with a call now.
 type Offer struct {
 	// Tier is where it would run.
@@ -64,6 +90,9 @@ func (h *Host) Offer(name, version string, minTier manifests.Tier) (Offer, *tier
 	}
 	t = t.current()
 	if err := t.checkVersion(version); err != nil {
+		return Offer{}, err
+	}
+	if err := h.missingSecret(t); err != nil {
 		return Offer{}, err
 	}
 	for {

@@ -17,6 +17,8 @@ type verdict struct {
 	lanes []manifests.Tier
 	// refusal, if set, answers every call, and the tool is loaded nowhere.
 	refusal *tiers.Error
+	// unequipped means that the refusal is for a tier or a mount that this host's policy does not provide, and another's may.
+	unequipped bool
 	// next takes over at Until. It is decided now so that an expiry waits for no lock and no timer.
 	next *verdict
 }
@@ -34,6 +36,8 @@ func (h *Host) place(r *rules, t *manifests.Tool, now time.Time) *verdict {
 			}
 		}
 	}
+	barred := v.State == placement.Revoked || r.Policy.RefuseUnreviewed && !v.State.Reviewed()
+	v.unequipped = v.refusal != nil && !barred && (v.Refusal == "" || !r.Policy.Allows(v.Tier))
 	if !v.Until.IsZero() {
 		v.next = h.place(r, t, v.Until)
 	}

@@ -24,7 +24,7 @@ func (h *handler) call(msg *nats.Msg) {
 func (h *handler) run(l *leg) {
 	for {
 		req := l.req
-		if req.MayDecline = h.handover != nil; req.MayDecline && l.hops < maxHops {
+		if req.MayDecline = h.handover != nil && !l.stays; req.MayDecline && l.hops < maxHops {
 			req.Divert = h.handover.divert
 		}
 		result, err := h.callHost(req, l.msg)

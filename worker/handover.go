@@ -50,6 +50,8 @@ type leg struct {
 	// hops counts its moves, and fromPeer means that another worker relays its reply.
 	hops     int
 	fromPeer bool
+	// stays means that no other worker would do better.
+	stays bool
 }
 
 func newHandover(w *Worker) *handover {
@@ -81,6 +83,9 @@ func (h *handler) moved(l *leg, why error) bool {
 	default:
 		l.hops, l.req.MinTier = 1, declined.MinTier
 		if refusal := h.route(l, declined); refusal != nil {
+			if l.stays = declined.Willing && refusal.Code != tiers.Busy; l.stays {
+				return false
+			}
 			h.refuse(l.req, refusal)
 		}
 	}

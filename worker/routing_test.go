@@ -100,6 +100,33 @@ func TestCallReachesAWorkerWithItsTier(t *testing.T) {
 	}
 }
 
+func TestCallReachesAWorkerWhosePolicyProvidesForIt(t *testing.T) {
+	t.Parallel()
+	url := natstest.StartCore(t, nil).ClientURL()
+	tools := []string{
+		"name: heavy\ntier: gvisor", "name: mounting\ngrants: {mounts: [data]}",
+		"name: secretive\ngrants: {egress: [{host: a.example, secret: key}]}", "name: hopeful\ngrants: {egress: [{host: a.example, secret: nobodys}]}",
+	}
+	for name, policy := range map[string]string{
+		"1": "allowed_tiers: [wasm]", "2": "toolhost: 1",
+		"3": "mounts: {data: .}\nsecrets: {key: {env: KEY, tools: [secretive], hosts: [a.example]}}",
+	} {
+		run := func(context.Context, *manifests.Tool, tiers.Call) (tiers.Result, error) {
+			return tiers.Result{Output: []byte(name)}, nil
+		}
+		all := []tiers.Tier{&faketier.Tier{OnRun: run}, &faketier.Tier{At: manifests.GVisor, OnRun: run}}
+		startServing(t, url, host.Config{Policy: policyFile(t, policy), Tiers: all}, tools...)
+	}
+	conn := natstest.Connect(t, url)
+	for range enough {
+		for tool, workers := range map[string]string{"heavy": "23", "mounting": "3", "secretive": "3", "hopeful": "123"} {
+			if got := string(request(t, conn, "tools.call."+tool, "", nil).Data); !strings.Contains(workers, got) {
+				t.Fatalf("%s: got %s", tool, got)
+			}
+		}
+	}
+}
+
 func TestWorkersWithOtherToolsMakeOneFleet(t *testing.T) {
 	t.Parallel()
 	url := natstest.StartCore(t, &server.Options{MaxPayload: 4 << 10}).ClientURL()
