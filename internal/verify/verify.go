@@ -55,6 +55,8 @@ var claims = map[string]string{
 	"output":         "a tool cannot pass limits.output",
 	"scratch":        "a tool cannot pass limits.scratch",
 	"processes":      "a tool cannot pass limits.processes",
+	"randomness":     "no two calls draw the same random numbers",
+	"clock":          "a tool has the host's time, not its snapshot's",
 	"cpu":            "a tool cannot pass limits.cpu",
 }
 
@@ -82,8 +84,12 @@ func Run(ctx context.Context, tier tiers.Tier, canaries *Canaries) (iter.Seq[Res
 	}
 	s := &suite{tier: tier, canaries: canaries, baseline: baseline}
 	checks := s.commandChecks
-	if tier.Level() == manifests.Wasm {
+	switch tier.Level() {
+	case manifests.Wasm:
 		checks = s.moduleChecks
+	case manifests.MicroVM:
+		checks = s.machineChecks
+	default:
 	}
 	return func(yield func(Result) bool) {
 		for _, c := range checks() {

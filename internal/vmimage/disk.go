@@ -63,6 +63,24 @@ func Fingerprint(ctx context.Context, trees ...Tree) (string, error) {
 	return fmt.Sprintf("%x", sum.Sum(nil)), err
 }
 
+// Digest names the contents of the trees, and says how many bytes their files hold.
+func Digest(ctx context.Context, trees ...Tree) (digest string, size int64, _ error) {
+	sums := map[string]string{}
+	err := walk(ctx, trees, func(root *os.Root, name, target string, info fs.FileInfo) (err error) {
+		var data []byte
+		var link string
+		if info.Mode().IsRegular() {
+			data, err = root.ReadFile(name)
+		} else if info.Mode().Type() == fs.ModeSymlink {
+			link, err = root.Readlink(name)
+		}
+		size += int64(len(data))
+		sums[target] = fmt.Sprintf("%d %q %x", info.Mode(), link, sha256.Sum256(data))
+		return err
+	})
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", sums))), size, err // a map prints in order
+}
+
 func walk(ctx context.Context, trees []Tree, visit func(root *os.Root, name, target string, info fs.FileInfo) error) error {
 	const maxEntries = 500_000
 	var size, entries int64

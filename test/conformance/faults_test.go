@@ -83,11 +83,13 @@ func TestSandboxFaults(t *testing.T) {
 					return slices.ContainsFunc(sandbox, func(parent process) bool { return parent.pid == p.parent })
 				}))
 			}), tiers.Timeout, "ran out of time")
-			checkError(t, "a killed parent", duringCall(t, r, time.Minute, func(sandbox []process) {
-				signalAll(syscall.SIGKILL)(slices.DeleteFunc(tr.traces.processes(), func(p process) bool {
-					return p.sandboxed || !slices.ContainsFunc(sandbox, func(child process) bool { return child.parent == p.pid })
-				}))
-			}), tiers.Crashed, "was killed")
+			if tr.can&shims != 0 {
+				checkError(t, "a killed parent", duringCall(t, r, time.Minute, func(sandbox []process) {
+					signalAll(syscall.SIGKILL)(slices.DeleteFunc(tr.traces.processes(), func(p process) bool {
+						return p.sandboxed || !slices.ContainsFunc(sandbox, func(child process) bool { return child.parent == p.pid })
+					}))
+				}), tiers.Crashed, "was killed")
+			}
 			r.want("echo hi", "hi\n")
 		})
 	})

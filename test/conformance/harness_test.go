@@ -143,7 +143,7 @@ func (tr *tier) close() error {
 func eachSubject(t *testing.T, need ability, test func(*testing.T, subject)) {
 	t.Parallel()
 	for _, s := range subjects {
-		if s.can&need == need {
+		if s.can&need == need && (!s.slow || need&pooled != 0 || *soak) {
 			t.Run(s.name, func(t *testing.T) {
 				s.require(t)
 				test(t, s)

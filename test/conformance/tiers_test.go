@@ -24,24 +24,28 @@ const (
 	sandboxes
 	// pooled means that sandboxes are started ahead of their calls.
 	pooled
+	// shims are processes of the tier's, one above each sandbox.
+	shims
 )
 
 // A subject is a tier under test.
 type subject struct {
 	name string
 	can  ability
+	// slow leaves it, unless under -soak, to the tests that need a pool. Another subject has the rest.
+	slow bool
 	// require skips the test where the tier cannot run.
 	require func(testing.TB)
 	// open starts the tier. All that it makes on the host is in dir, or named after something there.
 	open func(dir string, mounts map[string]string) (tiers.Tier, error)
 }
 
-var subjects = []subject{
+var subjects = append([]subject{
 	{name: "wasmtime", require: requireCgo, open: openWasm("wasmtime")},
 	{name: "wazero", require: func(testing.TB) {}, open: openWasm("wazero")},
-	{name: "gvisor", can: commands | files | sandboxes, require: requireInstalled, open: openGVisor(0)},
-	{name: "gvisor-warm", can: commands | files | sandboxes | pooled, require: requireInstalled, open: openGVisor(1)},
-}
+	{name: "gvisor", can: commands | files | sandboxes | shims, require: requireInstalled, open: openGVisor(0)},
+	{name: "gvisor-warm", can: commands | files | sandboxes | shims | pooled, require: requireInstalled, open: openGVisor(1)},
+}, machineSubjects...)
 
 func requireCgo(t testing.TB) {
 	tier, err := wasm.New(wasm.Config{Engine: "wasmtime"})
@@ -57,10 +61,14 @@ func openWasm(engine string) func(string, map[string]string) (tiers.Tier, error)
 
 func openGVisor(warm int) func(string, map[string]string) (tiers.Tier, error) {
 	return func(dir string, mounts map[string]string) (tiers.Tier, error) {
-		return gvisor.New(context.Background(), gvisor.Config{RunDir: dir, Config: sandbox.Config{
-			Mounts: mounts, MaxFileBytes: maxFileBytes, Logger: operatorLog,
-			Pool: sandbox.PoolConfig{Min: warm, Max: 2 * warm, Startup: startupBudget},
-		}})
+		return gvisor.New(context.Background(), gvisor.Config{RunDir: dir, Config: sandboxConfig(warm, mounts)})
+	}
+}
+
+func sandboxConfig(warm int, mounts map[string]string) sandbox.Config {
+	return sandbox.Config{
+		Mounts: mounts, MaxFileBytes: maxFileBytes, Logger: operatorLog,
+		Pool: sandbox.PoolConfig{Min: warm, Max: 2 * warm, Startup: startupBudget},
 	}
 }
 

@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/toolhost/toolhost/internal/vmimage"
 	"github.com/toolhost/toolhost/tiers/microvm/internal/snapshot"
 	"github.com/toolhost/toolhost/tiers/microvm/internal/vmm"
 	"github.com/toolhost/toolhost/tiers/microvm/internal/wake"
@@ -33,8 +35,7 @@ type bases struct {
 
 // A base is the snapshot of one guest, which templates share.
 type base struct {
-	key   snapshot.Key
-	guest vmm.Guest
+	key snapshot.Key
 
 	// These need the lock on bases.
 	users int
@@ -61,12 +62,12 @@ func (d *driver) key(guest vmm.Guest) snapshot.Key {
 	return snapshot.Key(fmt.Sprintf("%+v\n%s\nLinux %s\n%s", guest, d.monitor.Identity(), unix.ByteSliceToString(system.Release[:]), processor(thisHost.cpuinfo)))
 }
 
-func (bs *bases) acquire(ctx context.Context, d *driver, guest vmm.Guest) (*base, error) {
-	key := d.key(guest)
+func (bs *bases) acquire(ctx context.Context, t *template) (*base, error) {
+	key := t.key
 	bs.mu.Lock()
 	b := bs.all[key]
 	if b == nil {
-		if b = (&base{key: key, guest: guest, busy: make(chan struct{}, 1)}); bs.all == nil {
+		if b = (&base{key: key, busy: make(chan struct{}, 1)}); bs.all == nil {
 			bs.all = map[snapshot.Key]*base{}
 		}
 		bs.all[key] = b
@@ -75,7 +76,7 @@ func (bs *bases) acquire(ctx context.Context, d *driver, guest vmm.Guest) (*base
 		b.idle.Stop()
 	}
 	bs.mu.Unlock()
-	if err := b.open(ctx, d, nil); err != nil {
+	if err := b.open(ctx, t, nil); err != nil {
 		bs.release(b)
 		return nil, err
 	}
@@ -120,7 +121,8 @@ func (bs *bases) close() (err error) {
 }
 
 // open sees to it that the base has a snapshot other than the broken one.
-func (b *base) open(ctx context.Context, d *driver, broken *opened) error {
+func (b *base) open(ctx context.Context, t *template, broken *opened) error {
+	d := t.driver
 	select {
 	case b.busy <- struct{}{}:
 		defer func() { <-b.busy }()
@@ -137,7 +139,7 @@ func (b *base) open(ctx context.Context, d *driver, broken *opened) error {
 			return err
 		}
 	}
-	state, memory, made, err := store.Get(ctx, b.key, func(save func(state, memory *os.File) error) error { return d.boot(ctx, b.guest, save) })
+	state, memory, made, err := store.Get(ctx, b.key, func(save func(state, memory *os.File) error) error { return t.boot(ctx, save) })
 	if err != nil {
 		return err
 	}
@@ -153,8 +155,9 @@ func (b *base) open(ctx context.Context, d *driver, broken *opened) error {
 	return nil
 }
 
-// boot saves a guest once its init answers. Nothing of any tool has been in it.
-func (d *driver) boot(ctx context.Context, guest vmm.Guest, save func(state, memory *os.File) error) error {
+// boot saves a guest once its init answers. No code of any tool has run in it.
+func (t *template) boot(ctx context.Context, save func(state, memory *os.File) error) error {
+	d, guest := t.driver, t.guest
 	d.log.Info("booting a microVM to take its snapshot", "mib", guest.Memory>>20, "cpus", guest.CPUs)
 	// A monitor may write out all of the memory, which counts once more.
 	cell, err := d.newCell(d.monitor, 2*guest.Memory, d.startCPU(0))
@@ -163,7 +166,12 @@ func (d *driver) boot(ctx context.Context, guest vmm.Guest, save func(state, mem
 	}
 	var state, memory *os.File
 	err = d.within(ctx, cell, bootTimeout, func(ctx context.Context) error {
-		began := time.Now()
+		if t.module != nil {
+			guest.Blank = filepath.Join(cell.Dir, "module.img")
+			if err := errors.Join(vmimage.WriteDisk(ctx, guest.Blank, t.module...), os.Truncate(guest.Blank, blankSize)); err != nil {
+				return err
+			}
+		}
 		vm, err := d.monitor.Boot(ctx, cell, guest)
 		if err != nil {
 			return err
@@ -175,7 +183,6 @@ func (d *driver) boot(ctx context.Context, guest vmm.Guest, save func(state, mem
 		if err := wake.Ask(stream, wake.Request{Ping: true}); err != nil {
 			return err
 		}
-		d.log.Debug("a microVM booted", "took", time.Since(began))
 		state, memory, err = vm.Save(ctx)
 		return err
 	})

@@ -35,29 +35,44 @@ type box struct {
 }
 
 func (t *template) Start(ctx context.Context) (sandbox.Box, error) {
+	if t.base == nil {
+		guest := t.guest
+		guest.Blank = t.folders()
+		return t.start(ctx, bootTimeout, func(ctx context.Context, cell *vmm.Cell) (vmm.VM, error) {
+			return t.driver.monitor.Boot(ctx, cell, guest)
+		})
+	}
 	snapshot := t.base.current.Load()
 	b, err := t.restore(ctx, snapshot)
 	// Its checksum cannot show that a snapshot no longer suits the host.
 	if err != nil && ctx.Err() == nil && !snapshot.trusted.Load() {
-		if err = t.base.open(ctx, t.driver, snapshot); err == nil {
-			b, err = t.restore(ctx, t.base.current.Load())
+		if err = t.base.open(ctx, t, snapshot); err == nil {
+			return t.restore(ctx, t.base.current.Load())
 		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	return b, nil
+	return b, err
 }
 
-func (t *template) restore(ctx context.Context, snapshot *opened) (*box, error) {
+func (t *template) restore(ctx context.Context, snapshot *opened) (sandbox.Box, error) {
+	b, err := t.start(ctx, restoreTimeout, func(ctx context.Context, cell *vmm.Cell) (vmm.VM, error) {
+		return snapshot.Restore(ctx, cell, t.guest, t.folders())
+	})
+	if err == nil {
+		snapshot.trusted.Store(true)
+	}
+	return b, err
+}
+
+// start wakes the guest that run makes.
+func (t *template) start(ctx context.Context, timeout time.Duration, run func(context.Context, *vmm.Cell) (vmm.VM, error)) (sandbox.Box, error) {
 	d := t.driver
 	cell, err := d.newCell(d.monitor, t.memory, d.startCPU(t.spec.CPU))
 	if err != nil {
 		return nil, err
 	}
 	b := &box{template: t, cell: cell}
-	err = d.within(ctx, cell, restoreTimeout, func(ctx context.Context) error {
-		vm, err := snapshot.Restore(ctx, cell, t.base.guest, t.folders())
+	err = d.within(ctx, cell, timeout, func(ctx context.Context) error {
+		vm, err := run(ctx, cell)
 		if err != nil {
 			return err
 		}
@@ -69,7 +84,6 @@ func (t *template) restore(ctx context.Context, snapshot *opened) (*box, error) 
 	if err != nil {
 		return nil, errors.Join(err, cell.Destroy())
 	}
-	snapshot.trusted.Store(true)
 	return b, nil
 }
 

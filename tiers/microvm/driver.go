@@ -26,6 +26,7 @@ import (
 const (
 	instanceKind = "microvm"
 	blankFile    = "blank.img"
+	blankSize    = 2 * vmimage.MaxDisk
 
 	// Each VMM gets the next user of this range, which no distribution hands out. Each driver starts somewhere else in it.
 	firstUser, users = 0x7000_0000, 0x0f00_0000
@@ -41,6 +42,8 @@ type driver struct {
 	maxCPU   float64
 	log      *slog.Logger
 	bases    bases
+	// boots means that no snapshot is used.
+	boots bool
 
 	userOffset uint64
 	serial     atomic.Uint64
@@ -85,7 +88,7 @@ func newDriver(ctx context.Context, config Config, h host) (*driver, error) {
 	case os.Geteuid() != 0:
 		return nil, errors.New("it needs root; as root, run `toolhost setup` and then this command, or `toolhost driver` for a group of yours")
 	}
-	d := &driver{dir: install.Dir(config.InstallDir), log: config.Logger, userOffset: rand.Uint64N(users)}
+	d := &driver{dir: install.Dir(config.InstallDir), log: config.Logger, boots: config.NoSnapshots, userOffset: rand.Uint64N(users)}
 	if _, err := vmimage.InstalledKernel(d.dir); err != nil {
 		return nil, err
 	}
@@ -120,7 +123,7 @@ func (d *driver) makeBlank() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(file.Truncate(2*vmimage.MaxDisk), file.Chmod(0o444), file.Close())
+	return errors.Join(file.Truncate(blankSize), file.Chmod(0o444), file.Close())
 }
 
 // newCell makes the folder and the cgroup of one virtual machine, whose guest can touch so much memory.

@@ -30,6 +30,8 @@ type Config struct {
 	// AllowEmulation lets QEMU emulate the processor where KVM does not work.
 	// That is no security boundary, and every result says that it was used.
 	AllowEmulation bool
+	// NoSnapshots boots each virtual machine, which is far slower. No two then share any memory.
+	NoSnapshots bool
 }
 
 // New clears what killed processes have left in RunDir, and starts the tier.

@@ -16,6 +16,7 @@ import (
 	"github.com/toolhost/toolhost/internal/units"
 	"github.com/toolhost/toolhost/internal/vmimage"
 	"github.com/toolhost/toolhost/tiers"
+	"github.com/toolhost/toolhost/tiers/microvm/internal/snapshot"
 	"github.com/toolhost/toolhost/tiers/microvm/internal/vmm"
 	"github.com/toolhost/toolhost/tiers/microvm/internal/wake"
 	"github.com/toolhost/toolhost/tiers/sandbox"
@@ -27,6 +28,8 @@ const (
 	processMemory = 128 << 10
 	leastMemory   = 256 << 20
 	maxCPUs       = 32
+	// largeModule counts a module with its compiled code.
+	largeModule = 1 << 20
 
 	// kernelArgs end a guest that panics, and keep one from complaining of the time for which it was parked.
 	// No page need be cleared twice in a guest that serves one tool once, and a huge one would be copied whole.
@@ -38,10 +41,16 @@ const (
 type template struct {
 	driver  *driver
 	spec    sandbox.Spec
-	base    *base
+	guest   vmm.Guest
+	key     snapshot.Key
+	base    *base // nil if each sandbox boots
 	request wake.Request
 	// memory is the most of its guest's memory that a sandbox uses, its input files aside.
 	memory int64
+
+	// module, for a Wasm tool, is what its snapshot has read ahead, and moduleDigest names that.
+	module       []vmimage.Tree
+	moduleDigest string
 
 	dir string
 	// mounts are the operator's folders, and fingerprint is how they were when they were copied.
@@ -73,9 +82,30 @@ func (t *template) prepare(ctx context.Context) error {
 	if err := t.writeFolders(ctx); err != nil {
 		return err
 	}
-	guest, err := t.guest(ctx)
+	err := t.chooseModule(ctx)
 	if err == nil {
-		t.base, err = d.bases.acquire(ctx, d, guest)
+		t.guest, err = t.newestGuest(ctx)
+	}
+	if t.key = d.key(t.guest); err == nil && !d.boots {
+		t.base, err = d.bases.acquire(ctx, t)
+	}
+	return err
+}
+
+// chooseModule gives a large module a snapshot of its own. Reading its code would take each clone longer than all else.
+func (t *template) chooseModule(ctx context.Context) error {
+	if !t.request.Cache || t.driver.boots {
+		return nil
+	}
+	var trees []vmimage.Tree
+	for _, folder := range t.spec.Folders {
+		if !slices.Contains(t.mounts, vmimage.Tree(folder)) {
+			trees = append(trees, vmimage.Tree(folder))
+		}
+	}
+	digest, size, err := vmimage.Digest(ctx, trees...)
+	if size > largeModule {
+		t.module, t.moduleDigest = trees, digest
 	}
 	return err
 }
@@ -108,8 +138,8 @@ func (t *template) writeFolders(ctx context.Context) (err error) {
 	return vmimage.WriteDisk(ctx, t.folders(), trees...)
 }
 
-// guest is the virtual machine that the installation would now give the tool.
-func (t *template) guest(ctx context.Context) (vmm.Guest, error) {
+// newestGuest is the virtual machine that the installation would now give the tool.
+func (t *template) newestGuest(ctx context.Context) (vmm.Guest, error) {
 	d := t.driver
 	kernel, err := vmimage.InstalledKernel(d.dir)
 	if err != nil {
@@ -120,6 +150,12 @@ func (t *template) guest(ctx context.Context) (vmm.Guest, error) {
 		guest.Root, err = vmimage.RootDisk(ctx, d.dir, t.spec.Root)
 	}
 	guest.Memory, guest.CPUs = guestMemory(t.memory+t.spec.In), guestCPUs(t.spec.CPU)
+	if d.emulated {
+		guest.CPUs = 1 // emulated processors spend what they gain on waiting for each other
+	}
+	if t.module != nil {
+		guest.Args += " " + wake.ModuleVariable + "=" + t.moduleDigest
+	}
 	return guest, err
 }
 
@@ -151,7 +187,7 @@ func (t *template) Memory() int64 { return t.memory + t.driver.monitor.Overhead(
 
 // Stale implements [tiers.Perishable].
 func (t *template) Stale(ctx context.Context) bool {
-	if guest, err := t.guest(ctx); err == nil && t.driver.key(guest) != t.base.key {
+	if guest, err := t.newestGuest(ctx); err == nil && t.driver.key(guest) != t.key {
 		return true
 	}
 	fingerprint, err := vmimage.Fingerprint(ctx, t.mounts...)

@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/toolhost/toolhost/internal/units"
@@ -47,6 +48,9 @@ type Config struct {
 	// sandbox may set them. Without them such a tool is refused. They need wazero.
 	SandboxDirs []string
 
+	// Preloaded, from a tier of the same engine, spares the first Load of its module the reading of the cache.
+	Preloaded *Preloaded
+
 	// Logger hears why a tool runs slowly. The default discards.
 	Logger *slog.Logger
 }
@@ -57,6 +61,7 @@ type Tier struct {
 	temporary   string // a cache to remove on Close
 	sandboxDirs []string
 	restore     pages.Method
+	preloaded   atomic.Pointer[Preloaded]
 	logger      *slog.Logger
 }
 
@@ -67,6 +72,7 @@ func New(config Config) (*Tier, error) {
 		return nil, err
 	}
 	t := &Tier{sandboxDirs: config.SandboxDirs, restore: pages.Best(), logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
+	t.preloaded.Store(config.Preloaded)
 	limits := compiler.Limits{Time: cmp.Or(config.CompileTimeout, 5*time.Minute), Memory: cmp.Or(config.CompileMemory, 4<<30)}
 	dir := config.CacheDir
 	if dir == "" {
@@ -137,7 +143,7 @@ func (t *Tier) Load(ctx context.Context, tool *manifests.Tool) (tiers.Runner, er
 		return nil, tiers.Errorf(tiers.MemoryLimit, "tool %q needs %s of memory to start, and has %s; raise limits.memory",
 			tool.Name, units.Size(r.program.MinMemory), units.Size(tool.Limits.Memory))
 	}
-	if r.module, err = t.cache.Load(ctx, tool.Module); err != nil {
+	if r.module, err = t.code(ctx, tool.Module); err != nil {
 		return nil, err
 	}
 	if err := r.prepare(ctx, t.restore); err != nil {

@@ -33,7 +33,11 @@ func runAgent() error {
 	if err := inOrder(m.open, enterImage, dropPrivileges, filterSystemCalls); err != nil {
 		return fmt.Errorf("confining the agent: %w", err)
 	}
-	readAhead()
+	if os.Getenv(wake.ModuleVariable) != "" {
+		agent.Preload()
+	} else {
+		readAhead()
+	}
 	agent.Rehearse()
 	debug.FreeOSMemory()
 	if _, err := descriptor(initSocket).Write([]byte{0}); err != nil {

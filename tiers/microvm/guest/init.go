@@ -58,7 +58,7 @@ func report(err error) {
 
 // A system is a guest that has booted.
 type system struct {
-	// disk is the device that will have the tool's folders. Until a clone wakes it is blank.
+	// disk is the device that will have the tool's folders.
 	disk string
 	// agent is the socket to the agent, and agentPID its process.
 	agent, agentPID int
@@ -71,7 +71,7 @@ func runInit() error {
 		return nil
 	}
 	s := new(system)
-	err := inOrder(mountKernelFiles, func() error { return loadModules(kind) }, s.mountImage, makeDevices, configure, s.startAgent)
+	err := inOrder(mountKernelFiles, func() error { return loadModules(kind) }, s.mountImage, makeDevices, configure, s.startAgentAhead)
 	if err != nil {
 		return err
 	}
@@ -149,10 +149,14 @@ next:
 // mountImage tells the two disks apart by what is on them, as their order is the VMM's choice.
 func (s *system) mountImage() (err error) {
 	for _, disks := range [][2]string{{"/dev/vda", "/dev/vdb"}, {"/dev/vdb", "/dev/vda"}} {
-		if err = mountDisk(disks[0], rootDir, unix.MS_SILENT); err == nil {
+		if err = mountDisk(disks[0], rootDir, unix.MS_SILENT); err != nil {
+			continue
+		}
+		if _, err = os.Stat(rootDir + "/proc"); err == nil {
 			s.disk = disks[1]
 			return nil
 		}
+		err = errors.Join(err, unix.Unmount(rootDir, 0))
 	}
 	return fmt.Errorf("%w; the kernel needs virtio_mmio, virtio_blk and erofs", err)
 }
@@ -222,6 +226,16 @@ func write(path, value string) error {
 	return nil
 }
 
+// startAgentAhead lends the agent its module, if the snapshot is to be of one. The disk is then let go, as a clone has another.
+func (s *system) startAgentAhead() error {
+	if os.Getenv(wake.ModuleVariable) == "" {
+		return s.startAgent()
+	}
+	return inOrder(func() error { return s.mountFolders(wake.Request{Cache: true}) }, s.startAgent, func() error {
+		return errors.Join(unix.Unmount(rootDir+"/tool", 0), unix.Unmount(rootDir+"/toolhost", 0), unix.Unmount(diskDir, 0))
+	})
+}
+
 // startAgent returns once the agent has confined itself, so that no clone spends time on that.
 func (s *system) startAgent() error {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
@@ -230,7 +244,7 @@ func (s *system) startAgent() error {
 	}
 	s.agent = ends[0]
 	s.agentPID, err = syscall.ForkExec(initPath, []string{agentName}, &syscall.ProcAttr{
-		Env:   []string{fmt.Sprint("GOMAXPROCS=", runtime.NumCPU())},
+		Env:   []string{fmt.Sprint("GOMAXPROCS=", runtime.NumCPU()), wake.ModuleVariable + "=" + os.Getenv(wake.ModuleVariable)},
 		Files: []uintptr{0, 1, 2, uintptr(ends[1])},
 		Sys:   &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Setsid: true},
 	})

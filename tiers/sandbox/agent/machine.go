@@ -3,12 +3,15 @@
 package agent
 
 import (
+	"context"
 	"encoding/json"
 	"io"
+	"os"
 	"time"
 
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers/sandbox/internal/wire"
+	"github.com/toolhost/toolhost/tiers/wasm"
 )
 
 // A Machine is a sandbox with a clock and cgroups of its own, which the agent must tend.
@@ -39,6 +42,23 @@ func Rehearse() {
 			_ = json.Unmarshal(text, message)
 		}
 	}
+}
+
+var preloaded *wasm.Preloaded
+
+// Preload reads a module and its compiled code ahead of a snapshot, and runs none of it. If that fails, each clone finds out why.
+func Preload() {
+	binary, err := readModule()
+	if tier, noTier := wasm.New(wasm.Config{Engine: "wazero", CacheDir: wire.CacheDir}); err == nil && noTier == nil {
+		preloaded, _ = tier.Preload(context.Background(), binary)
+	}
+}
+
+func readModule() ([]byte, error) {
+	if preloaded != nil {
+		return preloaded.Module, nil
+	}
+	return os.ReadFile(wire.ModulePath)
 }
 
 func bindMachine(m *manifests.Manifest, call *wire.Call) error {

@@ -5,7 +5,6 @@ package agent
 import (
 	"context"
 	"io"
-	"os"
 	"path"
 	"time"
 
@@ -45,7 +44,8 @@ func loadModule(setup *wire.Setup) (tool, *tiers.Error) {
 }
 
 func load(m *manifests.Manifest, config wasm.Config) (tiers.Runner, error) {
-	binary, err := os.ReadFile(wire.ModulePath)
+	binary, err := readModule()
+	config.Preloaded = preloaded
 	if err != nil {
 		return nil, err
 	}

@@ -33,8 +33,7 @@ const (
 	vsockSocket   = "/run/vsock"
 )
 
-// A jail is the root folder of one Firecracker. That can write there, so the
-// host looks in it only before the guest has any of a tool, and to remove it.
+// A jail is the root folder of one Firecracker. That can write there, so the host follows no link in it.
 type jail struct {
 	cell *vmm.Cell
 	root *os.File
@@ -85,14 +84,27 @@ func (m *Monitor) start(ctx context.Context, cell *vmm.Cell, files map[string]st
 	return newVM(j), nil
 }
 
-// dial goes by the folder's descriptor, as a jail's path is too long for a socket's address.
-func (j jail) dial(ctx context.Context, socket string) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d%s", j.root.Fd(), socket))
+func (j jail) resolve(name string, flags uint64) (*os.File, error) {
+	fd, err := unix.Openat2(int(j.root.Fd()), name, &unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return nil, &os.PathError{Op: "open in the jail", Path: name, Err: err}
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+// dial goes by a descriptor, which also fits a socket's address where a jail's path would not.
+func (j jail) dial(ctx context.Context, name string) (net.Conn, error) {
+	socket, err := j.resolve(name, unix.O_PATH)
+	if err != nil {
+		return nil, err
+	}
+	defer socket.Close()
+	return new(net.Dialer).DialContext(ctx, "unix", fmt.Sprint("/proc/self/fd/", socket.Fd()))
 }
 
 // open opens a file that Firecracker has written. The cell owns it.
 func (j jail) open(name string) (*os.File, error) {
-	file, err := os.OpenFile(j.root.Name()+name, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	file, err := j.resolve(name, unix.O_RDONLY|unix.O_NONBLOCK)
 	if err == nil {
 		j.cell.Own(file)
 	}

@@ -21,7 +21,7 @@ import (
 const (
 	parent = "snapshots"
 	// kept is how many snapshots stay, of those that were used last.
-	kept = 24
+	kept = 32
 
 	version    = 1
 	recordFile = "snapshot.json"

@@ -20,6 +20,10 @@ const Port = 1024
 // StreamVariable, on the kernel's command line, says where the stream is.
 const StreamVariable = "TOOLHOST_STREAM"
 
+// ModuleVariable, on the kernel's command line, is the digest of a Wasm module and its compiled code.
+// The guest then boots with those on its second disk, and reads them before it answers.
+const ModuleVariable = "TOOLHOST_MODULE"
+
 // The values of [StreamVariable].
 const (
 	Serial = "serial"

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"runtime/debug"
 	"runtime/metrics"
 	"strings"
 	"time"
@@ -58,6 +59,9 @@ func (j job) run(engines []engine.Engine) error {
 	original, err := io.ReadAll(os.Stdin)
 	if err != nil {
 		return err
+	}
+	if len(original) < 16<<20 {
+		debug.SetGCPercent(400) // there is room, and collecting is a third of wazero's work
 	}
 	for _, e := range engines {
 		if e.Name() != j.Engine {
