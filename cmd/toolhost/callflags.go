@@ -133,11 +133,12 @@ func (f *callFlags) print(cmd *cobra.Command, result client.Result, err error) e
 		return errors.Join(err, unsaved)
 	}
 	err = printJSON(cmd, struct {
-		Result json.RawMessage `json:"result,omitempty"`
-		Error  *tiers.Error    `json:"error,omitempty"`
-		Tier   manifests.Tier  `json:"tier"`
-		Fuel   uint64          `json:"fuel"`
-	}{result.Output, failure, result.Tier, result.Fuel})
+		Result   json.RawMessage `json:"result,omitempty"`
+		Error    *tiers.Error    `json:"error,omitempty"`
+		Tier     manifests.Tier  `json:"tier"`
+		Fuel     uint64          `json:"fuel"`
+		Emulated bool            `json:"emulated,omitempty"`
+	}{result.Output, failure, result.Tier, result.Fuel, result.Emulated})
 	if err == nil && failed {
 		return errReported
 	}

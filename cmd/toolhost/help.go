@@ -46,6 +46,7 @@ func addHelp(root *cobra.Command) {
 // flagChoices are the values of each flag that has only a few, in every command or in the one named.
 var flagChoices = map[string][]string{
 	"engine":     {"wasmtime", "wazero"},
+	"vmm":        {"firecracker", "qemu"},
 	"min-tier":   {"wasm", "gvisor", "microvm"},
 	"tiers":      {"wasm", "gvisor", "microvm"},
 	"audit":      {"on", "strict", "off"},

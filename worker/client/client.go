@@ -96,6 +96,8 @@ type Result struct {
 	Tier manifests.Tier
 	// Fuel is what a Wasm tool consumed.
 	Fuel uint64
+	// Emulated means that the call ran on an emulated processor, which is no security boundary.
+	Emulated bool
 	// Repeated means that this is the outcome of an earlier call with the same idempotency key.
 	Repeated bool
 }
@@ -227,6 +229,7 @@ func (c *Client) exchange(ctx context.Context, msg *nats.Msg) (answer, error) {
 	if name := reply.Header.Get(wire.Tier); name != "" {
 		result.Tier, _ = manifests.ParseTier(name) // a tier newer than this client reads as none
 	}
+	result.Emulated = reply.Header.Get(wire.Emulated) == "true"
 	if fuel := reply.Header.Get(wire.Fuel); fuel != "" {
 		result.Fuel, _ = strconv.ParseUint(fuel, 10, 64)
 	}

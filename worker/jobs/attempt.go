@@ -229,7 +229,7 @@ func (a *attempt) undo() (record, error) {
 
 // finish ends an attempt with its call's outcome.
 func (a *attempt) finish(result host.Result, failure *tiers.Error) (record, error) {
-	o := outcome{CallID: result.ID, Tier: result.Tier.String(), Fuel: result.Fuel}
+	o := outcome{CallID: result.ID, Tier: result.Tier.String(), Fuel: result.Fuel, Emulated: result.Emulated}
 	if failure == nil {
 		failure = a.keep(&o, result.Output)
 	}

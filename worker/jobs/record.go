@@ -51,11 +51,12 @@ type record struct {
 
 // An outcome is what a call produced. At most one of Output and Ref is set.
 type outcome struct {
-	Output []byte `json:"output,omitempty"`
-	Ref    string `json:"output_ref,omitempty"`
-	CallID string `json:"call_id,omitempty"`
-	Tier   string `json:"tier,omitempty"`
-	Fuel   uint64 `json:"fuel,omitempty"`
+	Output   []byte `json:"output,omitempty"`
+	Ref      string `json:"output_ref,omitempty"`
+	CallID   string `json:"call_id,omitempty"`
+	Tier     string `json:"tier,omitempty"`
+	Fuel     uint64 `json:"fuel,omitempty"`
+	Emulated bool   `json:"emulated,omitempty"`
 }
 
 // idOf scopes a key to its caller and tool. With no key, the id is a new one.
@@ -87,7 +88,7 @@ func (r *record) release() {
 
 func (r *record) result() (Result, error) {
 	tier, _ := manifests.ParseTier(r.Tier) // none, if it did not run
-	result := Result{Result: host.Result{ID: r.CallID, Output: r.Output, Tier: tier, Fuel: r.Fuel}, Ref: r.Ref}
+	result := Result{Result: host.Result{ID: r.CallID, Output: r.Output, Tier: tier, Fuel: r.Fuel, Emulated: r.Emulated}, Ref: r.Ref}
 	if r.Error != nil {
 		return result, r.Error
 	}

@@ -48,7 +48,7 @@ func (l local) call(ctx context.Context, caller string, req client.Request, _ ti
 	result, err := l.host.Call(ctx, host.Request{
 		Tool: req.Tool, Input: req.Input, Caller: caller, MinTier: req.MinTier, TraceParent: req.TraceParent, Watch: req.Watch,
 	})
-	return client.Result{ID: result.ID, Output: result.Output, Tier: result.Tier, Fuel: result.Fuel}, err
+	return client.Result{ID: result.ID, Output: result.Output, Tier: result.Tier, Fuel: result.Fuel, Emulated: result.Emulated}, err
 }
 
 func (l local) refuse(caller, tool string, failure *tiers.Error) {

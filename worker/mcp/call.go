@@ -29,6 +29,7 @@ type callMeta struct {
 	ID        string         `json:"id,omitempty"`
 	Tier      manifests.Tier `json:"tier,omitempty"`
 	Fuel      uint64         `json:"fuel,omitempty"`
+	Emulated  bool           `json:"emulated,omitempty"`
 	Error     tiers.Code     `json:"error,omitempty"`
 	Retryable bool           `json:"retryable,omitempty"`
 }
@@ -63,7 +64,7 @@ func (v *view) call(ctx context.Context, req *sdk.CallToolRequest) (sdk.Result, 
 	return &sdk.CallToolResult{
 		Content:           append([]sdk.Content{&sdk.TextContent{Text: string(output)}}, files...),
 		StructuredContent: json.RawMessage(output),
-		Meta:              sdk.Meta{callKey: &callMeta{ID: result.ID, Tier: result.Tier, Fuel: result.Fuel}},
+		Meta:              sdk.Meta{callKey: &callMeta{ID: result.ID, Tier: result.Tier, Fuel: result.Fuel, Emulated: result.Emulated}},
 	}, nil
 }
 
@@ -108,6 +109,6 @@ func failed(result client.Result, failure *tiers.Error) (sdk.Result, error) {
 	return &sdk.CallToolResult{
 		IsError: true,
 		Content: []sdk.Content{&sdk.TextContent{Text: text}},
-		Meta:    sdk.Meta{callKey: &callMeta{result.ID, result.Tier, result.Fuel, failure.Code, failure.Retryable}},
+		Meta:    sdk.Meta{callKey: &callMeta{result.ID, result.Tier, result.Fuel, result.Emulated, failure.Code, failure.Retryable}},
 	}, nil
 }
