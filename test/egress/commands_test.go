@@ -58,6 +58,10 @@ python3 -c 'import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]
 		"GET /v1/echo 200 helpdesk_token", "POST /v1/echo 200 helpdesk_token")
 }
 
+func TestCommandsInAMicroVM(t *testing.T) {
+	unchangedPrograms(serve(t, openMicroVM, operator, func() string { return shellFolder(t) }))
+}
+
 func TestCommandsInGVisor(t *testing.T) {
 	s := serve(t, openGVisor, operator, func() string { return shellFolder(t) })
 	unchangedPrograms(s)

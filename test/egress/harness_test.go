@@ -24,6 +24,7 @@ import (
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/tiers/gvisor"
+	"github.com/toolhost/toolhost/tiers/microvm"
 	"github.com/toolhost/toolhost/tiers/sandbox"
 	"github.com/toolhost/toolhost/tiers/wasm"
 )
@@ -109,6 +110,12 @@ func runDir(t *testing.T) string {
 
 func openGVisor(t *testing.T, logger *slog.Logger) (tiers.Tier, error) {
 	return gvisor.New(context.Background(), gvisor.Config{RunDir: runDir(t), Config: sandbox.Config{Logger: logger, Pool: sandbox.PoolConfig{Min: 1, Max: 1}}})
+}
+
+// openMicroVM uses KVM where that works, and otherwise emulates.
+func openMicroVM(t *testing.T, logger *slog.Logger) (tiers.Tier, error) {
+	installtest.RequireQEMU(t)
+	return microvm.New(context.Background(), microvm.Config{RunDir: runDir(t), AllowEmulation: true, Config: sandbox.Config{Logger: logger}})
 }
 
 // A served is a Host with one tier.

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,13 +12,23 @@ import (
 	"github.com/toolhost/toolhost/tiers"
 )
 
+// openFastMicroVM is for a module that links net/http, which takes an emulator minutes to compile.
+func openFastMicroVM(t *testing.T, logger *slog.Logger) (tiers.Tier, error) {
+	tier, err := openMicroVM(t, logger)
+	if err == nil && tier.(tiers.Emulator).Emulated() && os.Getenv("TOOLHOST_LONG_TESTS") == "" {
+		tier.Close()
+		t.Skip("there is no KVM; set TOOLHOST_LONG_TESTS=1 to wait for the emulator")
+	}
+	return tier, err
+}
+
 // The example as it ships, with its own policy.
 func TestExampleOnEveryTier(t *testing.T) {
 	policy, err := os.ReadFile("../../examples/tickets/policy.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}
-	for name, open := range map[string]opener{"wasm": openWasm(""), "gvisor": openGVisor} {
+	for name, open := range map[string]opener{"wasm": openWasm(""), "gvisor": openGVisor, "microvm": openFastMicroVM} {
 		t.Run(name, func(t *testing.T) {
 			s := serve(t, open, string(policy), func() string { return testtools.Example(t, "tickets") })
 			s.want(`{"status":"open"}`,
