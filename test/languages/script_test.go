@@ -64,10 +64,10 @@ func TestJavaScriptGlobals(t *testing.T) {
 
 func TestJavaScriptLimits(t *testing.T) {
 	t.Parallel()
-	s := serveModule(t, "testdata/js", "", "deterministic: true\nlimits: {fuel: 10000000, memory: 4MiB, timeout: 2s}")
+	s := serveModule(t, "testdata/js", "", "deterministic: true\nlimits: {fuel: 2000000, memory: 4MiB, timeout: 2s}")
 	s.wantFailure(t, "evaluate", quote(`for (;;) try { for (;;); } catch {}`), tiers.FuelExhausted)
 	s.wantFailure(t, "evaluate", quote(`new Promise(done => setTimeout(done, 1e9))`), tiers.Timeout)
-	s.wantFailure(t, "crash", "null", tiers.Crashed) // and not memory_limit, though the heap got no room to spare
+	s.wantFailure(t, "crash", "null", tiers.Crashed) // and not either limit: a trace costs little
 	if first := s.output(t, "random", "1"); first != s.output(t, "random", "1") || first == s.output(t, "random", "2") {
 		t.Error("a deterministic tool's Math.random does not follow its input")
 	}

@@ -64,7 +64,7 @@ func TestWasmSDKs(t *testing.T) {
 	for language, frames := range map[string][]string{
 		"c":    {"at culprit\n    at tool_call\n"},
 		"rust": {"boom", "main.rs:9", "at tool::culprit\n"},
-		"js":   {"TypeError", "at culprit (culprit.ts:6:", "at probe (main.ts:"},
+		"js":   {"TypeError", "at culprit (culprit.ts:6)", "at probe (main.ts:41)"},
 	} {
 		for _, engine := range []string{"wasmtime", "wazero"} {
 			t.Run(language+"/"+engine, func(t *testing.T) {

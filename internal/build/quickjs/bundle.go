@@ -56,23 +56,23 @@ func Bundle(dir, main string) (Script, error) {
 	if len(result.Errors) > 0 {
 		return Script{}, describe(result.Errors, main)
 	}
-	var script struct {
-		Text     string   `json:"text"`
-		Sources  []string `json:"sources"`
-		Mappings string   `json:"mappings"`
+	var text string
+	var sourceMap struct {
+		Sources  []string
+		Mappings string
 	}
 	for _, file := range result.OutputFiles {
 		switch filepath.Base(file.Path) {
 		case "tool.js":
-			script.Text = string(file.Contents)
+			text = string(file.Contents)
 		case "tool.js.map":
-			err = json.Unmarshal(file.Contents, &script)
+			err = json.Unmarshal(file.Contents, &sourceMap)
 		}
 	}
-	quoted, marshalErr := json.Marshal(script)
+	quoted, marshalErr := json.Marshal(map[string]any{"text": text, "sources": sourceMap.Sources, "lines": lineTable(sourceMap.Mappings)})
 	return Script{
 		Text: bytes.Join([][]byte{[]byte("const script = "), quoted, []byte(";\n"), runtime}, nil),
-		HTTP: strings.Contains(script.Text, "fetch"),
+		HTTP: strings.Contains(text, "fetch"),
 	}, errors.Join(err, marshalErr)
 }
 

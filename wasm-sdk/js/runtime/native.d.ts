@@ -21,8 +21,8 @@ declare const native: {
   proc_exit(status: number): never;
 };
 
-/** The tool's bundle, and its source map. */
-declare const script: { text: string; sources: string[]; mappings: string };
+/** The tool's bundle, and for each of its lines ten hex digits: four for its source, and six for its line there. */
+declare const script: { text: string; sources: string[]; lines: string };
 
 declare const performance: { now(): number };
 
