@@ -86,9 +86,14 @@ func TestCrashIsPrintedOnce(t *testing.T) {
 	writeFile(t, dir, "go.mod", "module example.com/boom\n\ngo 1.26.0\n")
 	writeFile(t, dir, "main.go", "package main\n\nfunc main() {\n\tprintln(\"last words\")\n\tpanic(\"boom\")\n}\n")
 	run := launch(t, nil, "run", dir)
-	run.exits(1, nothing, `^last words\npanic: boom\n(?s:.*)main\.main\(\)\n.*main\.go:5.*\ntoolhost: .*its log is above\n$`)
-	if count := strings.Count(run.stderr.String(), "panic: boom"); count != 1 {
-		t.Errorf("the trace is printed %d times", count)
+	run.exits(1, nothing, `^last words\npanic: boom\n(?s:.*)main\.main\(\)\n.*main\.go:5.*\ntoolhost: .*see its log\n$`)
+	writeFile(t, dir, "tests.yaml", "toolhost: 1\ncases: [{name: a, input: {}, output: 1}]\n")
+	test := launch(t, nil, "test", dir)
+	test.exits(1, "", "")
+	for _, p := range []*process{run, test} {
+		if count := strings.Count(p.stdout.String()+p.stderr.String(), "panic: boom"); count != 1 {
+			t.Errorf("%s prints the trace %d times", p.cmd, count)
+		}
 	}
 	// A script that reads the JSON may not see stderr.
 	launch(t, nil, "run", dir, "--json").exits(1, `"message":".*panic: boom`, "")

@@ -108,9 +108,9 @@ func (c *Case) judge(result host.Result, err error, network *canned) Outcome {
 		failure := tiers.AsError(err)
 		switch o.code = failure.Code; {
 		case c.code == "":
-			fail("it failed with %v", failure)
+			fail("it failed with %v", failure.WithoutLog(result.Log))
 		case c.code != failure.Code:
-			fail("want %s, and it failed with %v", c.code, failure)
+			fail("want %s, and it failed with %v", c.code, failure.WithoutLog(result.Log))
 		case !strings.Contains(failure.Message, c.message):
 			fail("the error's message lacks %q: %s", c.message, failure.Message)
 		}

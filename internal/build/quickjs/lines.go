@@ -36,9 +36,9 @@ func readNumbers(segment string) (numbers []int) {
 	value, shift := 0, 0
 	for i := range len(segment) {
 		digit := strings.IndexByte(base64Digits, segment[i])
-		value, shift = value|digit&31<<shift, shift+5
+		value, shift = value|(digit&31)<<shift, shift+5
 		if digit < 32 {
-			numbers = append(numbers, value>>1*(1-value&1*2))
+			numbers = append(numbers, (value>>1)*(1-2*(value&1)))
 			value, shift = 0, 0
 		}
 	}
