@@ -45,10 +45,10 @@ func TestFaults(t *testing.T) {
 	}
 	rounds, _ := strconv.Atoi(os.Getenv("TOOLHOST_FAULT_ROUNDS"))
 	c := startCluster(t)
-	warm := c.startLoad()
+	warm := c.startLoad(outage) // it begins before the cluster has a leader
 	c.awaitWhole()
 	warm.awaitProgress()
-	warm.finish(outage) // it began before the cluster had a leader
+	warm.finish()
 	for range max(rounds, 1) {
 		for _, fault := range faults {
 			if only := os.Getenv("TOOLHOST_FAULT"); t.Failed() || !strings.Contains(fault.name, only) {
@@ -56,14 +56,14 @@ func TestFaults(t *testing.T) {
 			}
 			start := time.Now()
 			t.Log(fault.name)
-			l := c.startLoad()
+			l := c.startLoad(fault.allowed)
 			l.awaitProgress()
 			fault.inflict(l)
 			t.Logf("the fault was over at %.1fs", time.Since(start).Seconds())
 			c.awaitWhole()
 			t.Logf("every copy was up to date at %.1fs", time.Since(start).Seconds())
 			l.awaitProgress()
-			l.finish(fault.allowed)
+			l.finish()
 			t.Logf("all had ended at %.1fs", time.Since(start).Seconds())
 		}
 	}

@@ -75,6 +75,7 @@ func (e *errand) settle(result client.Result, err error) {
 // A load is three callers, one at each server, who ask for every kind of errand until it is stopped.
 type load struct {
 	*cluster
+	allowed allowance
 	callers [3]*client.Client
 	stop    context.CancelFunc
 	work    sync.WaitGroup
@@ -87,8 +88,8 @@ type load struct {
 
 var serial atomic.Int64
 
-func (c *cluster) startLoad() *load {
-	l := &load{cluster: c}
+func (c *cluster) startLoad(allowed allowance) *load {
+	l := &load{cluster: c, allowed: allowed}
 	ctx, stop := context.WithCancel(c.t.Context())
 	l.stop = stop
 	for i := range l.callers {
@@ -138,7 +139,9 @@ func (l *load) begin(e *errand, done func()) {
 		c, req, timeout := l.callers[e.caller], e.request(), patience
 		switch e.kind {
 		case plain:
-			timeout = slack
+			if slices.Contains(l.allowed[plain], tiers.Timeout) {
+				timeout = slack // or one that is lost would hold up the test
+			}
 		case endless:
 			timeout = 500 * time.Millisecond
 		case keyed:
@@ -185,7 +188,7 @@ func (l *load) awaitProgress() {
 type allowance map[kind][]tiers.Code
 
 // finish stops the load, waits for all that it asked for, and holds that to the promises.
-func (l *load) finish(allowed allowance) {
+func (l *load) finish() {
 	t := l.t
 	t.Helper()
 	l.stop()
@@ -214,13 +217,13 @@ func (l *load) finish(allowed allowance) {
 			t.Errorf("%s succeeded, and never ran", what)
 		case code == tiers.Busy && len(ran) > 0 && e.kind != keyed:
 			t.Errorf("%s was refused, and yet ran: %v", what, e.err)
-		case e.id != "" && e.err != nil && !(code == tiers.OutcomeUnknown && e.tool == "effect") && !errors.Is(e.err, tiers.TooLarge):
+		case e.id != "" && e.err != nil && (code != tiers.OutcomeUnknown || e.tool != "effect") && !errors.Is(e.err, tiers.TooLarge):
 			t.Errorf("%s was accepted, and is lost: %v", what, e.err)
 		case e.ended.After(e.deadline.Add(slack)):
 			t.Errorf("%s ended %s after its deadline", what, e.ended.Sub(e.deadline))
 		case e.kind == endless && len(ran) > 0 && ran[0].end.Sub(ran[0].start) > slack:
 			t.Errorf("%s was stopped only after %s", what, ran[0].end.Sub(ran[0].start))
-		case e.err != nil && !slices.Contains(allowed[e.kind], code) && !(e.kind == endless && code == tiers.Timeout):
+		case e.err != nil && !slices.Contains(l.allowed[e.kind], code) && (e.kind != endless || code != tiers.Timeout):
 			t.Errorf("%s failed: %v", what, e.err)
 		}
 	}

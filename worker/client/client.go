@@ -123,7 +123,7 @@ func (c *Client) Call(ctx context.Context, req Request) (_ Result, err error) {
 	}
 	defer func() { done(err) }()
 	setDeadline(ctx, msg)
-	ref, err := c.moveInput(ctx, msg)
+	ref, err := c.moveInput(ctx, msg, c.conn.MaxPayload())
 	if err != nil {
 		return Result{}, err
 	} else if ref != "" {

@@ -14,8 +14,12 @@ import (
 	"github.com/toolhost/toolhost/worker/internal/wire"
 )
 
-// pollEvery is how often a watcher asks after a job, in case its news was lost.
-const pollEvery = time.Second
+const (
+	// pollEvery is how often a watcher asks after a job, in case its news was lost.
+	pollEvery = time.Second
+	// maxSubmit is the most that a worker is left to store within one request, whatever the server allows.
+	maxSubmit = 1 << 20
+)
 
 // A State is where a job stands.
 type State string
@@ -71,7 +75,7 @@ func (c *Client) Submit(ctx context.Context, req Request) (Job, error) {
 	if req.Timeout > 0 {
 		setHeader(msg, wire.Timeout, req.Timeout.String())
 	}
-	ref, err := c.moveInput(ctx, msg)
+	ref, err := c.moveInput(ctx, msg, min(c.conn.MaxPayload(), maxSubmit))
 	if err != nil {
 		return Job{}, err
 	}

@@ -94,14 +94,13 @@ func checkDigest(ref string, data []byte, digest string) error {
 	return nil
 }
 
-// moveInput puts an input that its message cannot carry in the store, and returns its reference, or "".
-func (c *Client) moveInput(ctx context.Context, msg *nats.Msg) (string, error) {
-	most := c.conn.MaxPayload()
+// moveInput puts the input of a message of more than most bytes in the store, and returns its reference, or "".
+func (c *Client) moveInput(ctx context.Context, msg *nats.Msg, most int64) (string, error) {
 	if int64(len(msg.Data)+headerRoom) < most || int64(msg.Size()-len(msg.Subject)) <= most {
 		return "", nil
 	}
 	ref, err := c.Put(ctx, msg.Data)
-	if errors.Is(err, tiers.TierUnavailable) || errors.Is(err, tiers.OutcomeUnknown) {
+	if most == c.conn.MaxPayload() && (errors.Is(err, tiers.TierUnavailable) || errors.Is(err, tiers.OutcomeUnknown)) {
 		return "", tiers.Errorf(tiers.TooLarge,
 			"the request is %d bytes with its headers, the NATS server's max_payload is %s, and the input could not be stored: %s",
 			msg.Size()-len(msg.Subject), units.Size(most), tiers.AsError(err).Message)
