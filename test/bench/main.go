@@ -35,6 +35,7 @@ var sections = []section{
 	{"egress", benchEgress},
 	{"gvisor", benchGVisor},
 	{"driver", benchDriver},
+	{"microvm", benchMicroVM},
 }
 
 type skipped string

@@ -22,6 +22,8 @@ import (
 const (
 	// compileTimeout bounds the compiling of one module.
 	compileTimeout = 5 * time.Minute
+	// emulatedCompileTimeout is the same on an emulator, where it takes tens of times longer.
+	emulatedCompileTimeout = 45 * time.Minute
 	// modulesDir holds compiled code in an installation, and keptModules is how many folders of it outlast their use.
 	modulesDir  = "modules"
 	keptModules = 64
@@ -100,7 +102,11 @@ func (t *Tier) compile(ctx context.Context, tool *manifests.Tool, calls Spec) ([
 	defer template.Close()
 	setup := newSetup(&tool.Manifest, nil)
 	setup.Compile = true
-	s, err := t.startSession(ctx, template, setup, compileTimeout, func() {})
+	timeout := compileTimeout
+	if t.Emulated() {
+		timeout = emulatedCompileTimeout
+	}
+	s, err := t.startSession(ctx, template, setup, timeout, func() {})
 	if err != nil {
 		return nil, err
 	}

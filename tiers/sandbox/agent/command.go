@@ -159,7 +159,7 @@ func (c *command) run(_ *wire.Call, input io.Reader, output, log io.Writer) (exi
 // watch waits until the command exits, or is seen to pass a limit.
 func (c *command) watch() *tiers.Error {
 	m := c.manifest
-	tick := time.NewTicker(watchEvery)
+	tick := time.NewTimer(watchEvery)
 	defer tick.Stop()
 	for wasOver := false; ; {
 		select {
@@ -167,6 +167,7 @@ func (c *command) watch() *tiers.Error {
 			return nil
 		case <-tick.C:
 		}
+		began := time.Now()
 		if count, _ := tasks(); count > m.Limits.Processes {
 			// A count takes time, in which one process can end and another begin.
 			if count, _ = tasks(); count > m.Limits.Processes {
@@ -182,6 +183,7 @@ func (c *command) watch() *tiers.Error {
 			return outcome.OutOfMemory(m)
 		}
 		wasOver = excess > 0
+		tick.Reset(pauseAfter(began, watchEvery))
 	}
 }
 

@@ -82,4 +82,13 @@ func confine(start func() (int, error)) (int, error) {
 	return machine.Confine(start)
 }
 
+// pauseAfter is the wait between two looks at a tool. In a machine, whose cgroups hold
+// the tool meanwhile and whose processor may be slow, looking takes a small part of the time.
+func pauseAfter(lookBegan time.Time, least time.Duration) time.Duration {
+	if machine == nil {
+		return least
+	}
+	return min(max(least, 20*time.Since(lookBegan)), 25*least)
+}
+
 func killedForMemory() bool { return machine != nil && machine.OutOfMemory() }

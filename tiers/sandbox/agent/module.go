@@ -27,6 +27,7 @@ func loadModule(setup *wire.Setup) (tool, *tiers.Error) {
 	config := wasm.Config{Engine: "wazero", CacheDir: wire.CacheDir, SandboxDirs: preopens(m)}
 	if setup.Compile {
 		config.CacheDir, config.SandboxDirs = wire.OutDir, []string{wire.TmpDir}
+		config.CompileTimeout = time.Hour // the host has its own, and kills the sandbox
 	}
 	runner, err := load(m, config)
 	if setup.Compile && len(names(wire.OutDir)) > 0 {

@@ -45,15 +45,17 @@ func (c *command) warm(warm wire.Warm) (waiting bool) {
 
 // rest waits until nothing has been running at so many looks in a row, or until done.
 func (c *command) rest(deadline time.Time, looks int, done func() bool) bool {
-	for still := 0; still < looks && !done(); {
+	for still, pause := 0, restEvery; still < looks && !done(); {
 		if time.Now().After(deadline) || c.hasExited() {
 			return false
 		}
-		time.Sleep(restEvery)
+		time.Sleep(pause)
+		began := time.Now()
 		still++
 		if _, busy := tasks(); busy {
 			still = 0
 		}
+		pause = pauseAfter(began, restEvery)
 	}
 	return true
 }
