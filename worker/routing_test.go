@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -328,4 +329,38 @@ func TestReplyGoesOnlyToTheCallersInbox(t *testing.T) {
 	if pending, _, _ := elsewhere.Pending(); pending > 0 {
 		t.Error("discovery answered outside an inbox")
 	}
+}
+
+// A server that has yet to hear of a worker's leaving still sends calls its way.
+func TestDrainInAClusterFailsNoCall(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for an election")
+	}
+	t.Parallel()
+	nodes := natstest.Cluster(t)
+	startServing(t, nodes[1].ClientURL(), host.Config{}, "name: a")
+	conn := natstest.Connect(t, nodes[0].ClientURL())
+	eventually(t, "the first server to hear of the worker", func() bool {
+		_, err := conn.Request("tools.call.a", nil, patience)
+		return err == nil
+	})
+	calling, stop := context.WithCancel(t.Context())
+	var callers sync.WaitGroup
+	for range 8 {
+		callers.Go(func() {
+			for calling.Err() == nil {
+				if reply, err := conn.Request("tools.call.a", []byte("7"), patience); err != nil || string(reply.Data) != "7" {
+					t.Errorf("got %v, %v", reply, err)
+					return
+				}
+			}
+		})
+	}
+	for range 8 {
+		if err := startServing(t, nodes[2].ClientURL(), host.Config{}, "name: a").Drain(t.Context()); err != nil {
+			t.Error(err)
+		}
+	}
+	stop()
+	callers.Wait()
 }

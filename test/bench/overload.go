@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,7 +40,7 @@ func benchOverload(ctx context.Context, b *bench) error {
 	defer w.Drain(ctx) //nolint:errcheck // every call has been answered
 
 	const subject = "tools.call.primes"
-	input := []byte(`{"limit":50000}`)
+	input := []byte(`{"limit":20000}`)
 	_, capacity, err := contender{callers: 16, call: func() error {
 		reply, err := conn.Request(subject, input, time.Minute)
 		if err == nil && reply.Header.Get("Nats-Service-Error") != "" {
@@ -65,27 +66,36 @@ func benchOverload(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	var sent int64
+	// The flood lasts long enough to fill the queue many times over, and nothing that it measures holds it up.
+	lasts := max(6*b.time, time.Duration(1200/capacity*float64(time.Second)))
+	total, began := int64(10*capacity*lasts.Seconds()), time.Now()
 	var sizes []float64
-	began := time.Now()
-	for part := time.Duration(1); part <= 6; part++ {
-		for ; time.Since(began) < part*b.time; time.Sleep(time.Millisecond) {
-			for ; float64(sent) < 10*capacity*time.Since(began).Seconds(); sent++ {
-				if err := conn.PublishRequest(subject, replies.Subject, input); err != nil {
-					return err
-				}
+	var sampling sync.WaitGroup
+	sampling.Go(func() {
+		for part := time.Duration(1); part <= 6; part++ {
+			time.Sleep(time.Until(began.Add(part * lasts / 6)))
+			size, _ := residentMiB()
+			sizes = append(sizes, size)
+		}
+	})
+	var sent int64
+	for ; sent < total; time.Sleep(time.Millisecond) {
+		for ; sent < total && float64(sent) < 10*capacity*time.Since(began).Seconds(); sent++ {
+			if err := conn.PublishRequest(subject, replies.Subject, input); err != nil {
+				return err
 			}
 		}
-		size, _ := residentMiB()
-		sizes = append(sizes, size)
 	}
-	servedPerSecond := float64(served.Load()) / time.Since(began).Seconds()
+	took := time.Since(began).Seconds()
+	servedPerSecond := float64(served.Load()) / took
+	sampling.Wait()
 	for giveUp := time.Now().Add(time.Minute); served.Load()+busy.Load()+other.Load() < sent && time.Now().Before(giveUp); {
 		time.Sleep(10 * time.Millisecond)
 	}
-	fmt.Printf("  capacity %.0f calls/s; sent %d at ten times that, of which %d were served (%.0f/s) and %d got busy\n",
+	fmt.Printf("  capacity %.0f calls/s; sent %d, of which %d were served (%.0f/s) and %d got busy\n",
 		capacity, sent, served.Load(), servedPerSecond, busy.Load())
 	fmt.Printf("  resident MiB after each sixth: %.0f\n", sizes)
+	b.atLeast("the load that was offered, over capacity", float64(sent)/took/capacity, 9)
 	b.atLeast("percentage that were served or got busy", 100*float64(served.Load()+busy.Load())/float64(sent), 100)
 	b.atMost("memory at the end, over that after the first third", sizes[5]/sizes[1], 1.1)
 	return nil

@@ -46,9 +46,7 @@ func (c *cache) fetch(ctx context.Context, pin *lockfile.Pin, parts []string) (*
 	// An upload of the same code can purge what is being read.
 	for attempt := 0; err != nil && attempt < 3 && ctx.Err() == nil; attempt++ {
 		time.Sleep(time.Duration(attempt) * 100 * time.Millisecond)
-		if err = c.download(ctx, entry, pin, parts); err == nil {
-			tool, err = c.read(entry, pin)
-		} else if !errors.Is(err, errDamaged) {
+		if tool, err = c.download(ctx, entry, pin, parts); !errors.Is(err, errDamaged) {
 			break
 		}
 	}
@@ -75,18 +73,18 @@ func (c *cache) read(folder string, pin *lockfile.Pin) (*manifests.Tool, error) 
 }
 
 // download replaces an entry, and only with a folder that matches the pin.
-func (c *cache) download(ctx context.Context, entry string, pin *lockfile.Pin, parts []string) error {
+func (c *cache) download(ctx context.Context, entry string, pin *lockfile.Pin, parts []string) (*manifests.Tool, error) {
 	if err := os.MkdirAll(c.dir, 0o700); err != nil {
-		return err
+		return nil, err
 	}
 	draft, err := os.MkdirTemp(c.dir, entryPrefix+"draft-")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer os.RemoveAll(draft)
 	root, err := os.OpenRoot(draft)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	room := c.room(pin)
 	for _, part := range parts {
@@ -95,19 +93,21 @@ func (c *cache) download(ctx context.Context, entry string, pin *lockfile.Pin, p
 		}
 	}
 	if err = errors.Join(err, root.Close()); err != nil {
-		return err
+		return nil, err
 	}
-	if _, err := c.read(draft, pin); err != nil {
-		return err
+	tool, err := c.read(draft, pin)
+	if err != nil {
+		return nil, err
 	}
-	if _, err := c.read(entry, pin); err == nil {
-		return nil // another load came first, and may be reading it
+	if other, err := c.read(entry, pin); err == nil {
+		return other, nil // another load came first, and may be reading it
 	}
 	_ = os.RemoveAll(entry)
 	if err := os.Rename(draft, entry); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
+		return nil, err
 	}
-	return nil
+	tool.Path = filepath.Join(entry, filepath.Base(tool.Path))
+	return tool, nil
 }
 
 // room is the most that a tool's archives may hold. Reading the folder then applies each ceiling exactly.
