@@ -16,9 +16,26 @@ const rootExample = `  toolhost run examples/wordcount '{"text":"to be or not to
   toolhost test examples/wordcount
   toolhost mcp examples --dev`
 
-// addHelp gives root its examples and its shell completions. All other commands must be there already.
+// commandGroups head the list of commands. One that is in none is listed last.
+var commandGroups = []struct{ title, commands string }{
+	{"Use tools", "run dev mcp list call job file"},
+	{"Write tools", "new build test"},
+	{"Review tools", "imports explain review approve revoke keygen"},
+	{"Run a fleet", "serve publish versions rollback disable enable audit replay"},
+	{"Set up a machine", "setup doctor verify driver"},
+}
+
+// addHelp gives root its examples, its groups of commands and its shell completions. All other commands must be there already.
 func addHelp(root *cobra.Command) {
 	root.Example = rootExample
+	for _, group := range commandGroups {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
+		for _, cmd := range root.Commands() {
+			if slices.Contains(strings.Fields(group.commands), cmd.Name()) {
+				cmd.GroupID = group.title
+			}
+		}
+	}
 	addCompletions(root)
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
@@ -51,7 +68,6 @@ var flagChoices = map[string][]string{
 	"tiers":      {"wasm", "gvisor", "microvm"},
 	"audit":      {"on", "strict", "off"},
 	"log-format": {"text", "json"},
-	"lang":       {"go", "rust", "c", "js", "python"},
 
 	"list format":   mcp.Formats(),
 	"review format": {"text", "markdown", "json"},
