@@ -123,7 +123,7 @@ func checkReplayable(record *audit.Record) error {
 	case !record.Deterministic:
 		return fmt.Errorf("tool %q was not deterministic at that call, so a replay would prove nothing; set deterministic: true in its manifest", record.Tool)
 	case record.Error != nil && !isRepeatable(record.Error.Code):
-		return fmt.Errorf("call %s ended in %s, which does not follow from its input, so there is nothing to compare", record.ID, record.Error.Code)
+		return fmt.Errorf("call %s ended in %s, which does not follow from its input, so there is nothing to compare", record.ID, string(record.Error.Code))
 	case record.Error == nil && hasFileRefs(record.Result.Bytes):
 		return fmt.Errorf("call %s returned its files by reference, so the record has no digest of them to compare", record.ID)
 	}

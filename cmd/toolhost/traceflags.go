@@ -31,16 +31,17 @@ func (f *traceFlags) register(flags *pflag.FlagSet) {
 // open returns no observer unless a collector is named. Flush sends the spans that are left.
 func (f *traceFlags) open(worker string, logger *slog.Logger) (spans observer, flush func(), err error) {
 	var options []otlptracehttp.Option
-	if f.endpoint != "" {
+	switch {
+	case f.endpoint != "":
 		u, err := url.Parse(f.endpoint)
 		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
 			return nil, nil, usageError(errors.New("--otlp is not a collector's URL; write it like http://127.0.0.1:4318"))
 		}
 		options = append(options, otlptracehttp.WithEndpointURL(u.JoinPath(missingPath(u)).String()))
-	} else if otelSetting("EXPORTER_OTLP_TRACES_ENDPOINT")+otelSetting("EXPORTER_OTLP_ENDPOINT") == "" ||
-		otelSetting("SDK_DISABLED") == "true" || otelSetting("TRACES_EXPORTER") == "none" {
+	case otelSetting("EXPORTER_OTLP_TRACES_ENDPOINT")+otelSetting("EXPORTER_OTLP_ENDPOINT") == "",
+		otelSetting("SDK_DISABLED") == "true", otelSetting("TRACES_EXPORTER") == "none":
 		return nil, func() {}, nil
-	} else if cmp.Or(otelSetting("EXPORTER_OTLP_TRACES_PROTOCOL"), otelSetting("EXPORTER_OTLP_PROTOCOL")) == "grpc" {
+	case cmp.Or(otelSetting("EXPORTER_OTLP_TRACES_PROTOCOL"), otelSetting("EXPORTER_OTLP_PROTOCOL")) == "grpc":
 		logger.Warn("no spans are sent, as OTEL_EXPORTER_OTLP_PROTOCOL asks for gRPC; name the collector's HTTP port with --otlp")
 		return nil, func() {}, nil
 	}

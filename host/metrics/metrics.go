@@ -64,7 +64,7 @@ type Call struct {
 	Fuel  uint64        `json:"fuel"`
 }
 
-// A Collector's zero value is ready. It is safe for concurrent use.
+// A Collector holds the figures. Its zero value is ready, and it is safe for concurrent use.
 type Collector struct {
 	tiers [manifests.MicroVM + 1]tierFigures
 }
