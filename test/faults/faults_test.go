@@ -69,16 +69,24 @@ func TestFaults(t *testing.T) {
 	}
 }
 
-// startJob returns a job that is running, and its worker.
-func (l *load) startJob(tool string, sleep time.Duration) (*errand, *process) {
-	e := &errand{kind: job, tool: tool, sleep: sleep}
-	l.begin(e, func() {})
-	var runs []run
-	eventually(l.t, "a job to start", func() bool {
+func (l *load) awaitRuns(e *errand, count int) (runs []run) {
+	eventually(l.t, fmt.Sprint("run ", count, " of ", e.name), func() bool {
 		runs = l.runs()[e.name]
-		return len(runs) > 0
+		return len(runs) >= count
 	})
-	return e, l.workerOf(runs[0])
+	return runs
+}
+
+// startJobs returns once so many jobs that are not idempotent, and last a while, have started.
+func (l *load) startJobs(count, size int) (started []*errand) {
+	for i := range count {
+		started = append(started, &errand{kind: job, caller: i % 3, tool: "effect", sleep: 2 * time.Second, size: size})
+		l.begin(started[i], func() {})
+	}
+	for _, e := range started {
+		l.awaitRuns(e, 1)
+	}
+	return started
 }
 
 func restartWorkers(l *load) {
@@ -96,24 +104,35 @@ func restartServers(l *load) {
 
 // killWorker kills one that is known to be running a job of each tool.
 func killWorker(l *load) {
-	effects := map[*process]*errand{}
-	var victim *process
-	var pure *errand
-	isRunning := func(e *errand) bool { return e != nil && time.Since(l.runs()[e.name][0].start) < e.sleep/2 }
-	eventually(l.t, "one worker to have both jobs", func() bool {
-		e, w := l.startJob("effect", 2*time.Second)
-		effects[w] = e
-		pure, victim = l.startJob("pure", 2*time.Second)
-		return isRunning(pure) && isRunning(effects[victim])
-	})
+	t, c := l.t, l.callers[0]
+	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	defer cancel()
+	start := func(tool string) (*errand, *process) {
+		e := &errand{tool: tool, name: fmt.Sprint("long-", serial.Add(1)), sleep: time.Hour}
+		accepted, err := c.Submit(ctx, e.request())
+		must(t, err)
+		e.id = accepted.ID
+		return e, l.workerOf(l.awaitRuns(e, 1)[0])
+	}
+	stop := func(e *errand) {
+		_, err := c.Cancel(ctx, e.id)
+		must(t, err)
+		if _, err := c.Fetch(ctx, e.id); !errors.Is(err, tiers.Cancelled) {
+			t.Errorf("a job that was cancelled: %v", err)
+		}
+	}
+	pure, victim := start("pure")
+	effect, other := start("effect")
+	for ; other != victim; effect, other = start("effect") {
+		stop(effect)
+	}
 	victim.kill()
 	victim.start()
-	eventually(l.t, "the idempotent job to run again", func() bool { return len(l.runs()[pure.name]) == 2 })
-	l.t.Cleanup(func() {
-		if err := effects[victim].err; !errors.Is(err, tiers.OutcomeUnknown) || pure.err != nil {
-			l.t.Errorf("of the dead worker's jobs, the idempotent one ended with %v and the other with %v", pure.err, err)
-		}
-	})
+	l.awaitRuns(pure, 2)
+	stop(pure)
+	if _, err := c.Fetch(ctx, effect.id); !errors.Is(err, tiers.OutcomeUnknown) || len(l.runs()[effect.name]) != 1 {
+		t.Errorf("the dead worker's job that is not idempotent: %v, after the runs %v", err, l.runs()[effect.name])
+	}
 }
 
 func (l *load) awaitNewLeader(old int) {
@@ -127,7 +146,7 @@ func (l *load) awaitNewLeader(old int) {
 
 func killLeader(l *load) {
 	leader := l.awaitWhole()
-	l.startJob("effect", time.Second)
+	l.startJobs(3, 0)
 	l.servers[leader].kill()
 	l.awaitNewLeader(leader)
 	l.awaitProgress() // on two servers
@@ -137,9 +156,7 @@ func killLeader(l *load) {
 // cutLeaderOff leaves the leader with whichever workers and callers it has, who go on as if it still led.
 func cutLeaderOff(l *load) {
 	leader := l.awaitWhole()
-	for range 3 {
-		l.startJob("effect", time.Second)
-	}
+	l.startJobs(6, 0)
 	l.isolated.Store(int64(leader) + 1)
 	l.awaitNewLeader(leader)
 	time.Sleep(lease) // so that the others give up on the workers that are cut off
@@ -151,9 +168,7 @@ func fillStores(l *load) {
 	t, js := l.t, l.jetStream(0)
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	held := &errand{kind: job, tool: "effect", sleep: 2 * time.Second, size: 20 << 10}
-	l.begin(held, func() {})
-	eventually(t, "a job to start", func() bool { return len(l.runs()[held.name]) > 0 })
+	held := l.startJobs(1, 20<<10)[0]
 	fillers := map[string][]string{}
 	for stream, subject := range map[string]string{streams[0]: "tools.peer.v1.job.filler", streams[2]: "$O.tools_objects.C.filler"} {
 		for size := 768 << 10; size >= 48; {

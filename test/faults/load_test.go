@@ -23,7 +23,7 @@ import (
 const (
 	// Each caller starts something at this pace, with at most so much unanswered.
 	pace        = 40 * time.Millisecond
-	maxInFlight = 100
+	maxInFlight = 40
 	// slack is how late a busy machine may make the end of a call.
 	slack = 5 * time.Second
 )
