@@ -16,7 +16,7 @@ func TestTestCommand(t *testing.T) {
 	t.Parallel()
 	dir := testtools.Build(t, "testdata/probe")
 	launch(t, nil, "test", dir).exits(2, "^$", "put a tests.yaml beside")
-	writeFile(t, dir, "tests.yaml", "cases: [{ouput: 1}]")
+	writeFile(t, dir, "tests.yaml", "cases: [{outputs: 1}]")
 	launch(t, nil, "test", dir).exits(2, "^$", `tests.yaml:1: .*did you mean "output"`)
 
 	writeFile(t, dir, "tests.yaml", "\ufeff"+strings.ReplaceAll(`toolhost: 1

@@ -138,6 +138,6 @@ func (h *httpHandlers) admit(session string) {
 	}
 	if h.used = open; len(open) > maxSessions {
 		delete(open, oldest.ID())
-		go oldest.Close() //nolint:errcheck // it waits for the session's calls, and nobody waits for it
+		go oldest.Close() // it waits for the session's calls, and nobody waits for it
 	}
 }

@@ -35,7 +35,7 @@ type relay struct {
 func (v *view) startRelay(ctx context.Context, req *sdk.CallToolRequest) *relay {
 	token := req.Params.GetProgressToken()
 	_, withLogs := v.wantLogs.Load(req.Session)
-	if withLogs = withLogs || req.Params.Meta[sdk.MetaKeyLogLevel] != nil; token == nil && !withLogs {
+	if withLogs = withLogs || req.Params.Meta[sdk.MetaKeyLogLevel] != nil; token == nil && !withLogs { //nolint:staticcheck // clients still use logging
 		return nil
 	}
 	r := &relay{token: token, withLogs: withLogs, done: -1, wake: make(chan struct{}, 1), finished: make(chan struct{}), sent: make(chan struct{})}
@@ -91,7 +91,7 @@ func (r *relay) send(ctx context.Context, req *sdk.CallToolRequest) {
 		} else if p != nil {
 			_ = req.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ProgressToken: r.token, Progress: p.Done, Total: p.Total, Message: p.Message})
 		} else {
-			_ = req.Session.Log(ctx, &sdk.LoggingMessageParams{Level: "info", Logger: req.Params.Name, Data: e.Log})
+			_ = req.Session.Log(ctx, &sdk.LoggingMessageParams{Level: "info", Logger: req.Params.Name, Data: e.Log}) //nolint:staticcheck // clients still use logging
 		}
 	}
 }

@@ -109,7 +109,7 @@ func (s *Server) viewFor(caller string) *view {
 	}
 	v := &view{Server: s, caller: caller, refreshing: make(chan struct{}, 1)}
 	v.sdk = sdk.NewServer(&sdk.Implementation{Name: "toolhost", Version: s.config.Version}, &sdk.ServerOptions{
-		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{ListChanged: true}, Logging: &sdk.LoggingCapabilities{}},
+		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{ListChanged: true}, Logging: &sdk.LoggingCapabilities{}}, //nolint:staticcheck // clients still use logging
 	})
 	v.sdk.AddReceivingMiddleware(v.intercept)
 	v.http.init(v)
@@ -137,7 +137,7 @@ func (v *view) intercept(next sdk.MethodHandler) sdk.MethodHandler {
 			return v.list(ctx, req)
 		case *sdk.CallToolRequest:
 			return v.call(ctx, req)
-		case *sdk.ServerRequest[*sdk.SetLoggingLevelParams]:
+		case *sdk.ServerRequest[*sdk.SetLoggingLevelParams]: //nolint:staticcheck // clients still use logging
 			if _, known := v.wantLogs.Swap(req.Session, true); !known {
 				go func() {
 					_ = req.Session.Wait()
