@@ -125,6 +125,9 @@ func (h *handler) route(l *leg, declined *host.Declined) *tiers.Error {
 			return nil
 		}
 		tried, cause = append(tried, b.worker), moreTelling(cause, refusal)
+		if cause.Code == tiers.Busy && ctx.Err() != nil {
+			return cause // it has waited in one queue, and must not in each
+		}
 	}
 }
 

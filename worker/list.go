@@ -96,7 +96,8 @@ func (h *handler) listWith(others []string, caller string, body []byte) {
 		next, _ := marshal(end)
 		text = append(append(text, `,"next":`...), next...)
 	}
-	h.reply.msg.Data = append(text, '}')
+	text = append(text, '}')
+	h.reply.msg.Data = text
 }
 
 // pagesOf leaves out a worker that does not answer in time, as its tools could not be called either.

@@ -104,7 +104,11 @@ func (p *peers) beat(ctx context.Context) {
 		case <-ticker.C:
 		}
 		p.send("all", note{})
+		away := !p.conn.IsConnected()
 		p.mu.Lock()
+		if away && !p.met.IsZero() {
+			p.met = time.Now().Add(2*beatEvery + meetWithin) // it will have forgotten the others, who may be away too
+		}
 		maps.DeleteFunc(p.known, func(_ string, other peer) bool { return time.Since(other.heard) > forgetAfter })
 		maps.DeleteFunc(p.surveys, func(_ uint64, s *survey) bool { return time.Since(s.began) > 2*answerWithin })
 		maps.DeleteFunc(p.topics, func(_ question, t *topic) bool { return time.Since(t.used) > 2*answerWithin })

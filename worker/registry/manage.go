@@ -206,7 +206,7 @@ func (r *Registry) readHead(ctx context.Context, name string, h *head) error {
 	}
 	names, _ := r.keys(ctx, headKeys)
 	if meant, ok := nearest.Name(name, names); ok && meant != name {
-		return fmt.Errorf("%w %.64q; did you mean %q?", errNoSuchTool, name, meant) //nolint:staticcheck // it is a question
+		return fmt.Errorf("%w %.64q; did you mean %q?", errNoSuchTool, name, meant)
 	}
 	return fmt.Errorf("%w %.64q; toolhost versions lists them", errNoSuchTool, name)
 }

@@ -100,11 +100,12 @@ func (r *Registry) watchOnce(ctx context.Context, updates chan<- update) error {
 		case ready <- next:
 			next = update{}
 		case entry, open := <-watcher.Updates():
-			if !open {
+			switch {
+			case !open:
 				return errBehind
-			} else if entry == nil {
+			case entry == nil:
 				listed = true
-			} else {
+			default:
 				seen, next.entries = markOf(entry), append(next.entries, entry)
 			}
 		case <-ticker.C:
