@@ -16,6 +16,9 @@ import (
 	"github.com/toolhost/toolhost/tiers/sandbox"
 )
 
+// tidiesUp means that a killed worker leaves nothing for the next one to clear.
+const tidiesUp ability = 1 << 30
+
 // With CONFORMANCE_DRIVER=1 the suite also runs through a driver process, which is this program again.
 func init() {
 	if server.Launched() {
@@ -33,7 +36,7 @@ func init() {
 		os.Exit(0)
 	}
 	if os.Getenv("CONFORMANCE_DRIVER") != "" {
-		subjects = append(subjects, subject{name: "driver", can: commands | files | sandboxes | pooled, require: requireInstalled, open: openThroughDriver})
+		subjects = append(subjects, subject{name: "driver", can: commands | files | sandboxes | pooled | tidiesUp, require: requireInstalled, open: openThroughDriver})
 	}
 }
 

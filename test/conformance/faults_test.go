@@ -187,6 +187,9 @@ func TestIdlePoolUsesNoCPU(t *testing.T) {
 
 func TestNextStartClearsAKilledWorker(t *testing.T) {
 	eachAlone(t, commands|sandboxes, func(t *testing.T, neighbour *tier) {
+		if neighbour.can&tidiesUp != 0 {
+			t.Skip("a killed worker leaves it nothing to clear")
+		}
 		r := neighbour.load(t, anyShell())
 		bystander := filepath.Join(neighbour.dir, "0123456789")
 		if err := os.Mkdir(bystander, 0o700); err != nil {

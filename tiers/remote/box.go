@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,23 +16,28 @@ import (
 	"github.com/toolhost/toolhost/tiers/sandbox"
 )
 
-// callTimeout bounds the orders that a call waits for.
-const callTimeout = 10 * time.Second
+// killTimeout bounds the one order that a call may wait for.
+const killTimeout = 10 * time.Second
 
 // A box is a sandbox in the driver process, which destroys it if the stream ends.
 type box struct {
-	client *Client
-	id     string
-	stream pluginrpc.Stream
-	end    context.CancelFunc
-	peak   atomic.Int64
-	lost   atomic.Bool // the stream has broken
+	client  *Client
+	id      string
+	stream  pluginrpc.Stream
+	end     context.CancelFunc
+	peak    atomic.Int64
+	lost    atomic.Bool // the stream has broken
+	unbound atomic.Bool
+	sending sync.Mutex
 
 	unread []byte
 	err    error
 }
 
-var _ sandbox.Measured = (*box)(nil)
+var (
+	_ sandbox.Measured = (*box)(nil)
+	_ sandbox.Hasty    = (*box)(nil)
+)
 
 func (t *template) Start(ctx context.Context) (sandbox.Box, error) {
 	id, err := t.current(ctx)
@@ -59,7 +66,21 @@ func plain(err error) error {
 	return err
 }
 
-func (b *box) Write(p []byte) (int, error) { return protocol.Writer{Stream: b.stream}.Write(p) }
+func (b *box) Write(p []byte) (n int, _ error) {
+	for chunk := range slices.Chunk(p, protocol.MaxChunk) {
+		if err := b.send(append([]byte{protocol.ForAgent}, chunk...)); err != nil {
+			return n, err
+		}
+		n += len(chunk)
+	}
+	return n, nil
+}
+
+func (b *box) send(message []byte) error {
+	b.sending.Lock()
+	defer b.sending.Unlock()
+	return b.stream.Send(message)
+}
 
 func (b *box) Read(p []byte) (int, error) {
 	if len(b.unread) == 0 && b.err == nil {
@@ -88,17 +109,19 @@ func (b *box) Park() error {
 }
 
 func (b *box) Bind(bytes int64) error {
-	_, err := b.client.order(protocol.Order{ID: b.id, Do: protocol.Bind, Bytes: bytes}, callTimeout)
-	return err
+	return b.send(binary.BigEndian.AppendUint64([]byte{protocol.Bind}, uint64(bytes)))
 }
 
+func (b *box) Unbound() bool { return b.unbound.Load() }
+
 func (b *box) Kill() sandbox.Death {
-	outcome, err := b.client.order(protocol.Order{ID: b.id, Do: protocol.Kill}, callTimeout)
+	outcome, err := b.client.order(protocol.Order{ID: b.id, Do: protocol.Kill}, killTimeout)
 	if err != nil {
 		b.lost.Store(true)
 		b.end()
 		return sandbox.Death{Cause: "the driver process ended, or stopped answering", Console: err.Error()}
 	}
+	b.unbound.Store(outcome.Unbound)
 	b.peak.Store(max(b.peak.Load(), outcome.PeakMemory))
 	return sandbox.Death{OutOfMemory: outcome.OutOfMemory, Cause: outcome.Cause, Console: outcome.Console}
 }

@@ -32,6 +32,7 @@ type recorder struct {
 	spec   atomic.Pointer[sandbox.Spec]
 	bound  atomic.Int64
 	living atomic.Int64
+	broken atomic.Bool
 }
 
 func (*recorder) Level() manifests.Tier { return manifests.GVisor }
@@ -60,6 +61,9 @@ func (echo) Park() error       { return nil }
 func (echo) PeakMemory() int64 { return 1234 }
 
 func (e echo) Bind(bytes int64) error {
+	if e.driver.broken.Load() {
+		return errors.New("it had died")
+	}
 	e.driver.bound.Store(bytes)
 	return nil
 }
@@ -265,22 +269,28 @@ func TestSandboxThroughTheDriver(t *testing.T) {
 	template := r.template()
 	b, err := template.Start(t.Context())
 	r.must(err, b.Park(), b.Bind(1<<40))
-	if bound := r.recorder.bound.Load(); bound != 1+1<<10 || b.Bind(1) == nil {
-		t.Errorf("it was bound with %d bytes, or could be twice", bound)
-	}
 	sent := bytes.Repeat([]byte("0123456"), 1<<20)
 	go b.Write(sent) //nolint:errcheck // what is read shows it
 	got := make([]byte, len(sent))
 	if _, err := io.ReadFull(b, got); err != nil || !bytes.Equal(got, sent) || b.(sandbox.Measured).PeakMemory() != 1234 {
 		t.Errorf("the stream was changed, or the memory lost: %v", err)
 	}
+	if bound := r.recorder.bound.Load(); bound != 1+1<<10 {
+		t.Errorf("it was bound with %d bytes, which is not the policy's most", bound)
+	}
 
-	_, err = template.Start(t.Context())
-	r.must(err)
+	// One that cannot be bound gets nothing of its call, and says so.
+	r.recorder.broken.Store(true)
+	other, err := template.Start(t.Context())
+	r.must(err, other.Bind(0))
+	_, _ = other.Write([]byte("a call"))
+	if n, err := other.Read(got); err == nil || !other.Kill().OutOfMemory || !other.(sandbox.Hasty).Unbound() {
+		t.Errorf("it echoed %q, or does not say that it was unbound: %v", got[:n], err)
+	}
 	if _, err := template.Start(t.Context()); err == nil || !strings.Contains(err.Error(), "--memory") {
 		t.Errorf("a third sandbox of 400 MiB in 1 GiB: %v", err)
 	}
-	if death := b.Kill(); death != (sandbox.Death{OutOfMemory: true, Cause: "a cause", Console: "a console"}) {
+	if death := b.Kill(); death != (sandbox.Death{OutOfMemory: true, Cause: "a cause", Console: "a console"}) || b.(sandbox.Hasty).Unbound() {
 		t.Errorf("its death is %+v", death)
 	}
 	if _, err := b.Read(got); err == nil {

@@ -2,11 +2,13 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"math"
 
 	"github.com/toolhost/toolhost/internal/images"
 	"github.com/toolhost/toolhost/internal/install"
 	"github.com/toolhost/toolhost/manifests"
+	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/tiers/sandbox/internal/wire"
 )
 
@@ -24,6 +26,18 @@ const (
 type Supplier interface {
 	// Supply returns what goes in the Root and Agent of the tool's [Spec].
 	Supply(ctx context.Context, tool *manifests.Tool) (image images.Image, agent string, err error)
+}
+
+// A Hasty is a [Box] whose Bind returns before it is known to have worked. If it has not, the box dies.
+type Hasty interface {
+	// Unbound follows Kill, and is true only if nothing written since Bind reached the sandbox.
+	Unbound() bool
+}
+
+// unbound reports that a call failed because its sandbox had died before it, so that another can take it.
+func (s *session) unbound(err error) bool {
+	box, hasty := s.box.(Hasty)
+	return hasty && err != nil && !errors.Is(err, tiers.Timeout) && !errors.Is(err, tiers.Cancelled) && box.Unbound()
 }
 
 func (t *Tier) image(ctx context.Context, tool *manifests.Tool) (images.Image, string, error) {

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -105,37 +106,38 @@ func (r *runner) Run(ctx context.Context, call tiers.Call) (tiers.Result, error)
 	if ctx.Err() != nil || !call.Deadline.IsZero() && time.Until(call.Deadline) <= 0 {
 		return tiers.Result{}, outcome.Interrupted(ctx, m)
 	}
+	// Sandboxes that have died in the pool unnoticed are passed over, as many as it can hold.
 	came := time.Now()
-	s, release, err := r.bind(ctx, call)
+	for spare := r.tier.config.Pool.Max + 1; ; spare-- {
+		result, unbound, err := r.runOnce(ctx, call, came)
+		if !unbound || spare == 0 {
+			return result, err
+		}
+	}
+}
+
+func (r *runner) runOnce(ctx context.Context, call tiers.Call, came time.Time) (_ tiers.Result, unbound bool, _ error) {
+	m := &r.setup.Manifest
+	s, release, err := r.take(ctx, call.Deadline)
 	if err != nil {
-		return tiers.Result{}, err
+		return tiers.Result{}, false, err
 	}
 	defer release()
+	if err := s.bind(call); err != nil {
+		return tiers.Result{}, true, err
+	}
 	if call.Deadline.IsZero() {
 		call.Deadline = time.Now().Add(m.Limits.Timeout)
 	}
-	result, err := s.call(ctx, call, maxFileBytes)
+	result, err := s.call(ctx, call, r.tier.config.MaxFileBytes)
+	if s.unbound(err) {
+		return tiers.Result{}, true, tiers.Errorf(tiers.TierUnavailable, "the sandbox for tool %q could not take the call: %s", m.Name, cmp.Or(s.kill().Cause, "it had died"))
+	}
 	result.Warm, result.Emulated = s.readyAt.Before(came), r.Emulated()
 	if box, ok := s.box.(Measured); ok {
 		result.Memory = box.PeakMemory()
 	}
-	return result, err
-}
-
-// bind passes over sandboxes that have died in the pool unnoticed, as many as it can hold.
-func (r *runner) bind(ctx context.Context, call tiers.Call) (*session, func(), error) {
-	for spare := r.tier.config.Pool.Max + 1; ; spare-- {
-		s, release, err := r.take(ctx, call.Deadline)
-		if err != nil {
-			return nil, nil, err
-		}
-		if err = s.bind(call); err == nil {
-			return s, release, nil
-		}
-		if release(); spare == 0 {
-			return nil, nil, err
-		}
-	}
+	return result, false, err
 }
 
 func (r *runner) take(ctx context.Context, deadline time.Time) (*session, func(), error) {

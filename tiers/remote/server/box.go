@@ -1,12 +1,14 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/toolhost/toolhost/internal/pluginrpc"
 	"github.com/toolhost/toolhost/tiers"
@@ -23,8 +25,10 @@ var (
 type box struct {
 	raw      sandbox.Box
 	template *template
+	maxBound int64
 	kill     func() sandbox.Death
 	end      context.CancelFunc
+	sending  sync.Mutex
 	gone     chan struct{}
 	err      error // of destroying it; set before gone is closed
 
@@ -32,6 +36,7 @@ type box struct {
 	memory        int64 // what it has taken from its lane
 	parked, bound bool
 	killed        bool
+	refusal       error // why it could not be bound
 }
 
 func (s *Server) start(ctx context.Context, templateID string, stream pluginrpc.Stream) (err error) {
@@ -46,7 +51,7 @@ func (s *Server) start(ctx context.Context, templateID string, stream pluginrpc.
 	} else if !slices.Equal(mounts, t.mounts) {
 		return refuse("its policy has moved a mount since the tool was loaded; restart the worker")
 	}
-	b := &box{template: t, memory: t.Memory(), gone: make(chan struct{})}
+	b := &box{template: t, maxBound: s.maxBound(&t.spec), memory: t.Memory(), gone: make(chan struct{})}
 	defer close(b.gone)
 	if !s.take(t.lane, b.memory) {
 		return errFull
@@ -62,7 +67,7 @@ func (s *Server) start(ctx context.Context, templateID string, stream pluginrpc.
 	id, forget := keep(s, s.boxes, b)
 	defer forget()
 	if err = stream.SendJSON(protocol.Made{ID: id}); err == nil {
-		go b.relayInput(stream)
+		go s.relayInput(b, stream)
 		go b.relayOutput(stream)
 		<-ctx.Done()
 	}
@@ -84,32 +89,66 @@ func (s *Server) take(l *lane, bytes int64) bool {
 	return true
 }
 
-func (b *box) relayInput(stream pluginrpc.Stream) {
-	for {
-		message, err := stream.Receive()
-		if err != nil {
-			b.end()
+func (s *Server) relayInput(b *box, stream pluginrpc.Stream) {
+	defer b.end()
+	for refused := false; ; {
+		switch message, err := stream.Receive(); {
+		case err != nil || len(message) == 0:
 			return
+		case refused:
+		case message[0] == protocol.ForAgent:
+			_, _ = b.raw.Write(message[1:]) // the worker learns of a death from the output
+		case message[0] != protocol.Bind || len(message) != 9:
+			return
+		case !s.bind(b, int64(binary.BigEndian.Uint64(message[1:]))):
+			refused = true
+			b.stop()
+			_ = b.send(stream, nil) // whatever holds its output open may be what is broken
 		}
-		_, _ = b.raw.Write(message) // the worker learns of a death from the output
 	}
+}
+
+func (s *Server) bind(b *box, bytes int64) bool {
+	bytes = min(max(bytes, 0), b.maxBound)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.killed || b.bound:
+		return false
+	case !s.take(b.template.lane, bytes):
+		b.refusal = errFull
+	default:
+		b.memory += bytes
+		b.refusal = b.raw.Bind(bytes)
+	}
+	b.bound = b.refusal == nil
+	return b.bound
 }
 
 func (b *box) relayOutput(stream pluginrpc.Stream) {
 	message := make([]byte, protocol.OutputHeader+64<<10)
-	for {
+	for measured := (time.Time{}); ; {
 		n, err := b.raw.Read(message[protocol.OutputHeader:])
 		if n > 0 {
-			binary.BigEndian.PutUint64(message, uint64(b.peakMemory()))
-			if stream.Send(message[:protocol.OutputHeader+n]) != nil {
+			if time.Since(measured) > time.Millisecond { // a reply comes in several pieces
+				binary.BigEndian.PutUint64(message, uint64(b.peakMemory()))
+				measured = time.Now()
+			}
+			if b.send(stream, message[:protocol.OutputHeader+n]) != nil {
 				return
 			}
 		}
 		if err != nil {
-			_ = stream.Send(nil)
+			_ = b.send(stream, nil)
 			return
 		}
 	}
+}
+
+func (b *box) send(stream pluginrpc.Stream, message []byte) error {
+	b.sending.Lock()
+	defer b.sending.Unlock()
+	return stream.Send(message)
 }
 
 func (b *box) peakMemory() int64 {
@@ -139,8 +178,11 @@ func (s *Server) control(ctx context.Context, order protocol.Order) (outcome pro
 	case b == nil:
 		return outcome, errGone
 	case order.Do == protocol.Kill:
-		death := b.stop()
-		return protocol.Outcome{OutOfMemory: death.OutOfMemory, Cause: death.Cause, Console: death.Console, PeakMemory: b.peakMemory()}, nil
+		death := b.stop() // after which nothing of b changes
+		if b.refusal != nil {
+			death.Cause = cmp.Or(death.Cause, b.refusal.Error())
+		}
+		return protocol.Outcome{Unbound: !b.bound, OutOfMemory: death.OutOfMemory, Cause: death.Cause, Console: death.Console, PeakMemory: b.peakMemory()}, nil
 	case order.Do == protocol.Destroy:
 		b.end()
 		<-b.gone
@@ -148,20 +190,11 @@ func (s *Server) control(ctx context.Context, order protocol.Order) (outcome pro
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch {
-	case b.killed || b.bound:
-	case order.Do == protocol.Park && !b.parked:
-		b.parked = true
-		return outcome, b.raw.Park()
-	case order.Do == protocol.Bind:
-		bytes := min(max(order.Bytes, 0), s.maxBound(&b.template.spec))
-		if !s.take(b.template.lane, bytes) {
-			return outcome, errFull
-		}
-		b.bound, b.memory = true, b.memory+bytes
-		return outcome, b.raw.Bind(bytes)
+	if order.Do != protocol.Park || b.killed || b.bound || b.parked {
+		return outcome, fmt.Errorf("the sandbox cannot %.20q now", order.Do)
 	}
-	return outcome, fmt.Errorf("the sandbox cannot %.20q now", order.Do)
+	b.parked = true
+	return outcome, b.raw.Park()
 }
 
 func (s *Server) controlTemplate(ctx context.Context, order protocol.Order) (outcome protocol.Outcome, _ error) {

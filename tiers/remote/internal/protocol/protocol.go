@@ -28,7 +28,7 @@ const (
 const (
 	Upload  = "Upload"  // nothing, then an archive → [Found]
 	Prepare = "Prepare" // [Spec], then an archive of the tool and, with Code, another → [Made]
-	Start   = "Start"   // a template's id → [Made], then bytes for the agent ↔ its output
+	Start   = "Start"   // a template's id → [Made], then input ↔ output
 )
 
 // Opened describes a tier's driver.
@@ -71,15 +71,13 @@ type Made struct {
 
 // An Order is for a sandbox, or for a template.
 type Order struct {
-	ID    string
-	Do    string
-	Bytes int64 `json:",omitempty"`
+	ID string
+	Do string
 }
 
 // What an [Order] can do.
 const (
 	Park    = "park"
-	Bind    = "bind"
 	Kill    = "kill"
 	Destroy = "destroy"
 	Stale   = "stale"
@@ -88,10 +86,20 @@ const (
 
 // An Outcome answers an [Order].
 type Outcome struct {
+	// Unbound means that the sandbox never had its call.
+	Unbound            bool   `json:",omitempty"`
 	OutOfMemory, Stale bool   `json:",omitempty"`
 	Cause, Console     string `json:",omitempty"`
 	PeakMemory         int64  `json:",omitempty"`
 }
+
+// Each message of a sandbox's input starts with one of these.
+const (
+	ForAgent byte = iota
+	// Bind is followed by its size, in 8 bytes. It has no answer, which spares a call a round
+	// trip. If it fails, the sandbox is killed, and what follows does not reach it.
+	Bind
+)
 
 // OutputHeader is the size of a sandbox's peak memory, which starts each message of its output
 // and so costs a call no round trip. A message with nothing after that ends the output.
