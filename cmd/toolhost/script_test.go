@@ -24,6 +24,8 @@ func TestMain(m *testing.M) {
 //	$REPO                   the root of this repository, which it must not change
 //	exits N PROGRAM ARG...  like exec, but wants exit status N
 //	needs-sandbox           skips the rest where sandboxes cannot run, or fails with CI=true
+//	needs-qemu              the same for microVMs
+//	[emulated]              a condition: the processor offers no virtualisation
 func TestScripts(t *testing.T) {
 	repo, err := filepath.Abs("../..")
 	if err != nil {
@@ -33,7 +35,14 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata/script",
 		RequireExplicitExec: true,
-		Cmds:                withReviewCommands(map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "needs-sandbox": needsSandbox}),
+		Cmds:                withReviewCommands(map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "needs-sandbox": needsSandbox, "needs-qemu": needsQEMU}),
+		Condition: func(name string) (bool, error) {
+			if name != "emulated" {
+				return false, errors.New("there is no such condition")
+			}
+			cpus, _ := os.ReadFile("/proc/cpuinfo")
+			return !strings.Contains(string(cpus), " vmx ") && !strings.Contains(string(cpus), " svm "), nil
+		},
 		Setup: func(env *testscript.Env) error {
 			env.Vars = append(env.Vars, shared...)
 			env.Values[testKey{}] = env.T()
@@ -66,6 +75,10 @@ func sharedCaches(t *testing.T) []string {
 
 func needsSandbox(ts *testscript.TestScript, _ bool, _ []string) {
 	installtest.Require(ts.Value(testKey{}).(testscript.T))
+}
+
+func needsQEMU(ts *testscript.TestScript, _ bool, _ []string) {
+	installtest.RequireQEMU(ts.Value(testKey{}).(testscript.T))
 }
 
 // testKey is where a script keeps its test.

@@ -18,9 +18,11 @@ import (
 type tierReport struct {
 	Tier manifests.Tier `json:"tier"`
 	// Status is pass, fail or unavailable.
-	Status string          `json:"status"`
-	Detail string          `json:"detail,omitempty"`
-	Checks []verify.Result `json:"checks"`
+	Status string `json:"status"`
+	Detail string `json:"detail,omitempty"`
+	// Emulated means that the checks held, if they did, on a processor that is no security boundary.
+	Emulated bool            `json:"emulated,omitempty"`
+	Checks   []verify.Result `json:"checks"`
 }
 
 func newVerifyCommand(g *globals) *cobra.Command {
@@ -30,7 +32,8 @@ func newVerifyCommand(g *globals) *cobra.Command {
 		Short: "Test the boundaries of each tier that is available",
 		Long: `Test that a tool cannot read the host's files, see its processes, reach a listener,
 resolve a name, mount, make a user namespace, outlive its deadline, pass its limits or
-leave anything for the next call. It aims only at canaries that it makes itself, and each
+leave anything for the next call, and that microVMs share no random numbers or stale
+clock. It aims only at canaries that it makes itself, and each
 check has a control that must get through.
 
 It exits 1 unless every check passes. A tier that is unavailable is reported and skipped,
@@ -82,6 +85,9 @@ func verifyTier(ctx context.Context, tier tiers.Tier, canaries *verify.Canaries,
 		}
 		fmt.Fprintf(text, "%-8s %-12s nothing was checked: %s\n", report.Tier, report.Status, plaintext.Line(report.Detail))
 		return report
+	}
+	if report.Emulated = isEmulated(tier); report.Emulated {
+		fmt.Fprintf(text, "%-8s %-12s the checks show that the tier is set up, but an emulator is no security boundary\n", report.Tier, "emulated")
 	}
 	for result := range results {
 		report.Checks = append(report.Checks, result)

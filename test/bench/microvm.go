@@ -20,11 +20,11 @@ import (
 	"github.com/toolhost/toolhost/tiers/sandbox"
 )
 
-// A stopwatch is a driver that notes when its sandboxes pass three points, in nanoseconds since 1970.
+// A stopwatch is a driver that notes when its sandboxes pass four points, in nanoseconds since 1970.
 type stopwatch struct {
 	sandbox.Driver
-	// started is the last call of Start, heard the last that an agent sent, and bound the end of the last Bind.
-	started, heard, bound atomic.Int64
+	// The last Start was from started to awake, heard is the last that an agent sent, and bound the end of the last Bind.
+	started, awake, heard, bound atomic.Int64
 }
 
 type timedTemplate struct {
@@ -48,6 +48,7 @@ func (s *stopwatch) Prepare(ctx context.Context, spec sandbox.Spec) (sandbox.Tem
 func (t timedTemplate) Start(ctx context.Context) (sandbox.Box, error) {
 	t.watch.started.Store(time.Now().UnixNano())
 	box, err := t.Template.Start(ctx)
+	t.watch.awake.Store(time.Now().UnixNano())
 	return timedBox{box, t.watch}, err
 }
 
@@ -130,19 +131,23 @@ func benchMicroVM(ctx context.Context, b *bench) error {
 	if err := python.on(ctx, pooled)(); err != nil { // it takes the sandbox that Load started
 		return err
 	}
-	names := []string{"boot, to agent ready", "boot and run Python", "restore, to agent ready", "restore and run Python", "take from the pool", "warm Python call"}
+	names := []string{"boot, to agent ready", "boot and run Python", "restore, to agent ready", "restore and run Python", "take from the pool", "warm Python call",
+		"boot, until init has answered", "restore, until init has answered"}
 	times := make([][]time.Duration, len(names))
 	for range min(max(int(2*b.time/time.Second), 1), 9) {
 		if err := pooled.settle(1); err != nil {
 			return err
 		}
-		var round [6]time.Duration
+		var round [8]time.Duration
 		var failures [3]error
 		round[0], round[1], failures[0] = booting.coldCall(ctx, python)
 		round[2], round[3], failures[1] = restoring.coldCall(ctx, python)
 		start := time.Now()
 		failures[2] = python.on(ctx, pooled)()
 		round[4], round[5] = time.Duration(pooled.watch.bound.Load()-start.UnixNano()), time.Since(start)
+		for i, m := range all[:2] {
+			round[6+i] = time.Duration(m.watch.awake.Load() - m.watch.started.Load())
+		}
 		if err := errors.Join(failures[:]...); err != nil {
 			return err
 		}
@@ -157,6 +162,7 @@ func benchMicroVM(ctx context.Context, b *bench) error {
 		fmt.Printf("  %-52s median %9.2f ms   worst %8.2f ms\n", name, micros(medians[i])/1000, micros(quantile(times[i], 0.999))/1000)
 	}
 	b.atLeast("a boot over a restore, each to agent ready", ratio(medians[0], medians[2]), 20)
+	fmt.Printf("     the same until init has set entropy, clock and mounts: %.2f\n", ratio(medians[6], medians[7]))
 	b.atLeast("boot and run over a warm Python call", ratio(medians[1], medians[5]), 20)
 	b.atLeast("a boot over taking a VM from the pool", ratio(medians[0], medians[4]), 200)
 
