@@ -4,6 +4,9 @@ linters:
   enable: [bodyclose, errorlint, gocritic, misspell, nolintlint, revive, unconvert]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # cgo generates 0 == 0, and the report lands on any one of its calls.
+      - {path: tiers/wasm/internal/wasmtime/, linters: [gocritic], text: dupSubExpr}
 formatters:
   enable: [gofmt]
 issues:

@@ -86,7 +86,7 @@ func (in *instance) Func(name string) engine.Func {
 	return func(stack []uint64, fuel uint64) (uint64, error) {
 		values := (*C.uint64_t)(unsafe.SliceData(stack[:count]))
 		epochs.enter()
-		outcome := C.shim_call(in.guest, value, values, C.size_t(count), C.uint64_t(fuel)) //nolint:gocritic // it sees the code that cgo generates
+		outcome := C.shim_call(in.guest, value, values, C.size_t(count), C.uint64_t(fuel))
 		epochs.leave()
 		used := fuel - uint64(outcome.fuel_left)
 		if outcome.trap == nil && outcome.error == nil {
