@@ -46,7 +46,7 @@ func (a *Account) controls(info fs.FileInfo) bool {
 
 // follow goes along a path as the kernel would, and shows visit each folder, link and file on the way
 // by its real path. It returns the real path of the end, and stops at visit's first error.
-func follow(path string, visit func(real string, info fs.FileInfo) error) (string, error) {
+func follow(path string, visit func(actual string, info fs.FileInfo) error) (string, error) {
 	if !filepath.IsAbs(path) {
 		here, err := syscall.Getwd()
 		if err != nil {
@@ -87,15 +87,15 @@ func follow(path string, visit func(real string, info fs.FileInfo) error) (strin
 // Fixed says how the account could change a file, or make a path lead elsewhere. It may
 // change what is in a folder. A nil Account stands for anyone but root and this process's user.
 func Fixed(path string, a *Account) error {
-	end, err := follow(path, func(real string, info fs.FileInfo) error {
-		parent, err := os.Stat(filepath.Dir(real))
+	end, err := follow(path, func(actual string, info fs.FileInfo) error {
+		parent, err := os.Stat(filepath.Dir(actual))
 		switch {
 		case err != nil:
 			return err
 		case a.controls(parent) && (parent.Mode()&fs.ModeSticky == 0 || a.owns(parent) || a.owns(info)):
-			return fmt.Errorf("a user other than root can replace %s", real)
+			return fmt.Errorf("a user other than root can replace %s", actual)
 		case info.Mode().IsRegular() && a.controls(info):
-			return fmt.Errorf("a user other than root can change %s", real)
+			return fmt.Errorf("a user other than root can change %s", actual)
 		}
 		return nil
 	})

@@ -36,14 +36,14 @@ func newPlan(a *Account, wanted Wanted, skip map[string]int) *plan {
 // add follows a path. A link that root did not make lends only its maker's files, or it could be pointed at any secret.
 func (p *plan) add(path string, whole bool) {
 	only := anyOwner
-	end, err := follow(path, func(real string, info fs.FileInfo) error {
+	end, err := follow(path, func(actual string, info fs.FileInfo) error {
 		if maker := owner(info); info.Mode().Type() == fs.ModeSymlink && maker != 0 && maker != only {
 			if only != anyOwner {
 				maker = noOwner
 			}
 			only = maker
 		}
-		p.note(real, info, only, maySearch)
+		p.note(actual, info, only, maySearch)
 		return nil
 	})
 	if info := p.nodes[end]; err == nil && info != nil {
@@ -51,29 +51,29 @@ func (p *plan) add(path string, whole bool) {
 	}
 }
 
-func (p *plan) enter(real string, info fs.FileInfo, only int, whole bool) {
-	p.note(real, info, only, mayRead|maySearch)
-	if _, skipped := p.skip[real]; skipped || !whole || !info.IsDir() || info.Name() == ".git" {
+func (p *plan) enter(actual string, info fs.FileInfo, only int, whole bool) {
+	p.note(actual, info, only, mayRead|maySearch)
+	if _, skipped := p.skip[actual]; skipped || !whole || !info.IsDir() || info.Name() == ".git" {
 		return
 	}
-	entries, _ := os.ReadDir(real)
+	entries, _ := os.ReadDir(actual)
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil {
-			p.enter(filepath.Join(real, entry.Name()), info, only, true)
+			p.enter(filepath.Join(actual, entry.Name()), info, only, true)
 		}
 	}
 }
 
-func (p *plan) note(real string, info fs.FileInfo, only int, ofFolder fs.FileMode) {
+func (p *plan) note(actual string, info fs.FileInfo, only int, ofFolder fs.FileMode) {
 	switch {
 	case info.IsDir():
-		p.closed[real] = p.closed[real] || !p.account.may(info, ofFolder)
+		p.closed[actual] = p.closed[actual] || !p.account.may(info, ofFolder)
 	case info.Mode().IsRegular() && (only == anyOwner || only == owner(info)):
-		p.closed[real] = !p.account.may(info, mayRead)
+		p.closed[actual] = !p.account.may(info, mayRead)
 	case info.Mode().Type() != fs.ModeSymlink:
 		return
 	}
-	p.nodes[real] = info
+	p.nodes[actual] = info
 }
 
 // lent returns the topmost closed paths, and those with all that is wanted beneath them. Parents come first.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -122,6 +123,9 @@ func runWorker(dir string) {
 func newTool(manner string) *manifests.Tool {
 	limits := manifests.DefaultLimits()
 	limits.Timeout, limits.Output = time.Minute, 6<<20
+	if flag.Parsed() && testing.Short() { // the race detector multiplies what a process takes
+		limits.Memory = 2 << 30
+	}
 	return &manifests.Tool{
 		Manifest: manifests.Manifest{Name: "probe", Run: manifests.Run{Plugin: "bin/probe"}, Limits: limits},
 		Folder:   []manifests.FolderEntry{{Path: "bin/probe", Mode: 0o644, Data: self()}, {Path: "manner", Mode: 0o644, Data: []byte(manner)}},

@@ -105,7 +105,7 @@ func TestOneProcessServesCallAfterCall(t *testing.T) {
 	stdin, feed, _ := os.Pipe()
 	_, _ = feed.WriteString("the worker's input")
 	feed.Close()
-	defer func(real *os.File) { os.Stdin = real }(os.Stdin)
+	defer func(own *os.File) { os.Stdin = own }(os.Stdin)
 	os.Stdin = stdin
 	r := load(t, process.Config{})
 
@@ -142,7 +142,7 @@ func TestFailuresHaveTheirCodes(t *testing.T) {
 		{order{Do: "exit"}, tiers.ToolError, "status 3", true},
 		{order{Do: "hoard"}, tiers.MemoryLimit, "limits.memory", true},
 	} {
-		if c.code == tiers.MemoryLimit && runtime.GOOS != "linux" {
+		if c.code == tiers.MemoryLimit && (runtime.GOOS != "linux" || testing.Short()) {
 			continue
 		}
 		before := ask(t, r, order{})
