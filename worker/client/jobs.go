@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// pollEvery is how often a watcher asks after a job, in case its news was lost.
-	pollEvery = time.Second
+	// A watcher asks after a job in case its news was lost, at intervals that double between these.
+	firstPoll, lastPoll = 250 * time.Millisecond, 4 * time.Second
 	// maxSubmit is the most that a worker is left to store within one request, whatever the server allows.
 	maxSubmit = 1 << 20
 )
@@ -118,7 +118,7 @@ func (c *Client) Watch(ctx context.Context, id string, watch func(tiers.Event)) 
 	defer subscription.Unsubscribe() //nolint:errcheck // it fails only if the connection is closed
 
 	var last Job
-	for poll := time.After(0); !last.State.Ended(); poll = time.After(pollEvery) {
+	for pause, poll := firstPoll, time.After(0); !last.State.Ended(); poll = time.After(pause) {
 		var job Job
 		select {
 		case <-ctx.Done():
@@ -126,6 +126,7 @@ func (c *Client) Watch(ctx context.Context, id string, watch func(tiers.Event)) 
 		case msg := <-news:
 			_ = json.Unmarshal(msg.Data, &job) // else it has no revision, and is passed over
 		case <-poll:
+			pause = min(2*pause, lastPoll)
 			if job, err = c.Job(ctx, id); err != nil && ctx.Err() == nil && !c.mayPass(err) {
 				return last, err
 			}

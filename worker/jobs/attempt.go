@@ -37,6 +37,7 @@ var errOverruled = errors.New("another worker took this one for dead")
 func (s *Service) claim(ctx context.Context, r record, req host.Request, isFree func(*record) bool) (_ record, claimed bool, err error) {
 	owner := s.config.Worker + " " + rand.Text()
 	listing, _ := s.config.Host.Lookup(req.Tool)
+	s.held.Store(owner, nil)
 	r, _, err = s.records.update(ctx, r, func(r *record) bool {
 		if !isFree(r) {
 			return false
@@ -48,11 +49,14 @@ func (s *Service) claim(ctx context.Context, r record, req host.Request, isFree 
 		r.Attempts++
 		return true
 	})
-	return r, err == nil && r.Owner == owner, err
+	if claimed = err == nil && r.Owner == owner; !claimed {
+		s.held.Delete(owner)
+	}
+	return r, claimed, err
 }
 
 // outwait returns once a record that another attempt holds is no longer running. If the
-// record stands still for a lease, its worker is dead, and outwait settles it.
+// record stands still for a lease, and its worker does not vouch for it, outwait settles it.
 //
 // It goes by its own clock, and only while it can read the store, so neither
 // a wrong clock nor an outage that silenced every worker makes one look dead.
@@ -69,8 +73,11 @@ func (s *Service) outwait(ctx context.Context, r record) (_ record, err error) {
 		if r.Revision != before || time.Since(asked) > lease/4 {
 			changed = time.Now()
 		} else if time.Since(changed) > lease {
-			if r, err = s.overrule(ctx, r, func(r *record) bool { return r.Revision == before && s.bury(r) }); err != nil {
-				return r, err
+			if !s.isHeld(ctx, r.Owner) {
+				s.config.Logger.Warn("the worker of a job is silent", "job", r.ID, "tool", r.Tool, "idempotent", r.Idempotent)
+				if r, err = s.overrule(ctx, r, func(r *record) bool { return r.Revision == before && s.bury(r) }); err != nil {
+					return r, err
+				}
 			}
 			changed = time.Now()
 		}
@@ -80,7 +87,6 @@ func (s *Service) outwait(ctx context.Context, r record) (_ record, err error) {
 
 // bury settles a record whose worker has died.
 func (s *Service) bury(r *record) bool {
-	s.config.Logger.Warn("the worker of a job is gone", "job", r.ID, "tool", r.Tool, "idempotent", r.Idempotent)
 	listing, served := s.config.Host.Lookup(r.Tool)
 	switch {
 	case !r.Idempotent || served && !listing.Idempotent:
@@ -203,6 +209,7 @@ func (a *attempt) add(line string) {
 // settle ends the attempt with a change to its record. It outlasts an outage, unless the worker is stopping.
 func (a *attempt) settle(change func(*record)) (record, error) {
 	defer a.cancel(nil)
+	defer a.held.Delete(a.owner)
 	a.stopRenewal()
 	for start := time.Now(); ; {
 		ctx, cancel := context.WithTimeout(context.Background(), stream.Patience)

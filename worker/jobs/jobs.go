@@ -65,7 +65,9 @@ type Service struct {
 	records records
 	queue   *stream.Stream
 	keyed   *semaphore.Weighted
-	offers  *nats.Subscription
+	// held has the owner of each attempt, from before its claim until it is settled.
+	held          sync.Map
+	offers, holds *nats.Subscription
 
 	// running ends to cancel the jobs that are running, and taking before that, to start no more.
 	running, taking context.Context
@@ -106,7 +108,10 @@ func (s *Service) Stop() {
 }
 
 // Wait returns once the jobs that were running have been recorded. It follows Stop and every other call.
-func (s *Service) Wait() { s.work.Wait() }
+func (s *Service) Wait() {
+	s.work.Wait()
+	_ = s.holds.Unsubscribe()
+}
 
 // Status returns a caller's job.
 func (s *Service) Status(ctx context.Context, caller, id string) (client.Job, error) {

@@ -87,10 +87,36 @@ func (s *Service) tryKey(ctx context.Context, req host.Request, id string) (r re
 	if err = s.records.admit(ctx); err != nil {
 		return r, false, err
 	}
-	// Were the claim cut short with its caller, the key would look like a dead worker's.
-	ctx, cancel = context.WithTimeout(s.running, stream.Patience)
-	defer cancel()
-	return s.claim(ctx, r, req, func(r *record) bool { return r.State == "" })
+	return s.claimOrUndo(ctx, r, req)
+}
+
+// claimOrUndo waits for a claim until ctx ends. The claim goes on, and is then undone: one
+// that was cut short might yet arrive, and the key would look like a dead worker's.
+func (s *Service) claimOrUndo(ctx context.Context, free record, req host.Request) (_ record, claimed bool, _ error) {
+	type verdict struct {
+		record  record
+		claimed bool
+		err     error
+	}
+	verdicts := make(chan verdict)
+	s.work.Go(func() {
+		claiming, cancel := s.outlasting()
+		defer cancel()
+		r, claimed, err := s.claim(claiming, free, req, func(r *record) bool { return r.State == "" })
+		select {
+		case verdicts <- verdict{r, claimed, err}:
+		case <-ctx.Done():
+			if claimed {
+				_, _ = s.begin(claiming, r).undo()
+			}
+		}
+	})
+	select {
+	case v := <-verdicts:
+		return v.record, v.claimed, v.err
+	case <-ctx.Done():
+		return free, false, stream.ErrUnanswered
+	}
 }
 
 // callOnce runs a claimed call. It replies once the result is recorded, but lets no outage keep it from its caller.

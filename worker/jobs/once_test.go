@@ -2,10 +2,13 @@ package jobs_test
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
@@ -141,4 +144,39 @@ func TestACallWithAKeyOutlastsItsWorker(t *testing.T) {
 	f.wantError(<-outcomes["effect"], tiers.OutcomeUnknown, "not idempotent")
 	f.wantRuns("pure", 2)
 	f.wantRuns("effect", 1)
+}
+
+func TestAWorkerThatCannotWriteIsNotTakenForDead(t *testing.T) {
+	f := newFleet(t, nil)
+	f.stores.Lease = 2 * time.Second
+	f.start(4)
+	c, o := f.as(""), order{Name: "a", Hold: true}
+	outcomes := make(chan error, 2)
+	call := func() {
+		_, err := c.Call(f.ctx, o.keyed("effect", "k"))
+		outcomes <- err
+	}
+	go call()
+	f.awaitRuns("a", 1)
+	conn := f.connect()
+	js, _ := jetstream.New(conn)
+	records, err := js.Stream(f.ctx, "tools_jobs")
+	f.must(err)
+	questions, err := conn.SubscribeSync("tools.peer.v1.holds.*")
+	f.must(err)
+	limitTo := func(size int32) {
+		config := records.CachedInfo().Config
+		config.MaxMsgSize = size
+		_, err := js.UpdateStream(f.ctx, config)
+		f.must(err)
+	}
+	limitTo(1)
+	go call()
+	_, err = questions.NextMsg(patience)
+	f.must(err)
+	time.Sleep(f.stores.Lease / 2) // had it been taken for dead, the second call would now fail
+	limitTo(-1)
+	close(f.release)
+	f.must(errors.Join(<-outcomes, <-outcomes))
+	f.wantRuns("a", 1)
 }

@@ -3,6 +3,7 @@ package jobs
 import (
 	"context"
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -40,7 +41,27 @@ func (s *Service) offer(tool, version string, minTier manifests.Tier) (offer, *t
 	return offer{Tier: max(listing.Tier, minTier, manifests.Process), Loaded: o.Loaded}, nil
 }
 
+func (s *Service) holderSubject(worker string) string {
+	return s.config.Prefix + ".peer.v1.holds." + worker
+}
+
+// isHeld asks an attempt's worker whether it still has it. It may be well, and only unable to write.
+func (s *Service) isHeld(ctx context.Context, owner string) bool {
+	worker, _, _ := strings.Cut(owner, " ")
+	ctx, cancel := context.WithTimeout(ctx, s.config.Lease/4)
+	defer cancel()
+	reply, err := s.config.Conn.RequestWithContext(ctx, s.holderSubject(worker), []byte(owner))
+	return err == nil && string(reply.Data) == "true"
+}
+
 func (s *Service) answerPeers() (err error) {
+	s.holds, err = s.config.Conn.Subscribe(s.holderSubject(s.config.Worker), func(msg *nats.Msg) {
+		_, held := s.held.Load(string(msg.Data))
+		_ = msg.Respond(encode(held))
+	})
+	if err != nil {
+		return err
+	}
 	s.offers, err = s.config.Conn.Subscribe(s.questionSubject(), func(msg *nats.Msg) {
 		var q question
 		if json.Unmarshal(msg.Data, &q) != nil || q.Worker == s.config.Worker {

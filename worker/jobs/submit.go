@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"time"
 
@@ -98,7 +99,7 @@ func (s *Service) submit(ctx context.Context, req host.Request, key string) (non
 	}
 
 	subject := s.queueSubject(o.Tier.String(), fmt.Sprintf("%.8x", sha256.Sum256([]byte(req.Caller))))
-	if _, err := s.queue.Publish(ctx, subject, encode(t), jetstream.WithMsgID(t.Name)); stream.IsUnanswered(err) {
+	if _, err := s.queue.Publish(ctx, subject, encode(t), jetstream.WithMsgID(t.Name)); errors.Is(err, stream.ErrUnanswered) {
 		return none, false, unconfirmed(r.ID, key, err)
 	} else if err != nil {
 		if t.InputRef != req.InputRef {

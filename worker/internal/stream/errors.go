@@ -30,8 +30,8 @@ var (
 	ErrNoJetStream = errors.New("the NATS server has no JetStream")
 	// ErrFull means that a stream is at one of its limits.
 	ErrFull = errors.New("no room")
-
-	errAway = errors.New("no answer")
+	// ErrUnanswered means that an operation may yet have its effect.
+	ErrUnanswered = errors.New("no answer")
 )
 
 func hasCode(err error, codes ...jetstream.ErrorCode) bool {
@@ -49,9 +49,6 @@ func IsFull(err error) bool {
 	return errors.Is(err, ErrFull) || isShortOfSpace(err) || hasCode(err, codeAccountFull, codeServerFull) ||
 		hasCode(err, codeNotStored) && strings.Contains(err.Error(), "maximum")
 }
-
-// IsUnanswered reports whether an operation may yet have had its effect.
-func IsUnanswered(err error) bool { return errors.Is(err, errAway) }
 
 func isShortOfSpace(err error) bool {
 	return hasCode(err, codeNoSpace) || hasCode(err, codeNoPeers) && strings.Contains(err.Error(), "insufficient storage")
@@ -79,7 +76,7 @@ func Explain(err error, store string) *tiers.Error {
 		return tiers.Errorf(tiers.TierUnavailable, "%s needs JetStream, which this NATS server or account lacks; the operator must switch it on", store)
 	case IsFull(err):
 		return tiers.Errorf(tiers.Busy, "%s is full (%v); try again later, or have the operator raise its stream's limits", store, err)
-	case IsUnanswered(err), errors.Is(err, nats.ErrConnectionClosed):
+	case errors.Is(err, ErrUnanswered), errors.Is(err, nats.ErrConnectionClosed):
 		return tiers.Errorf(tiers.Busy,
 			"%s cannot be reached (%v); try again shortly, and if it lasts check JetStream and the worker's permissions", store, err)
 	default:

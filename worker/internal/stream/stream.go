@@ -56,7 +56,7 @@ func (s *Stream) Do(ctx context.Context, op func(context.Context, jetstream.Stre
 			s.handle.Store(nil) // it may have been deleted
 		}
 		if !Sleep(ctx, pause/2+rand.N(pause)) {
-			return fmt.Errorf("%w: %s: %w", errAway, s.config.Name, err)
+			return fmt.Errorf("%w: %s: %w", ErrUnanswered, s.config.Name, err)
 		}
 	}
 }
