@@ -13,7 +13,7 @@ func FuzzHide(f *testing.F) {
 	f.Add("é ü", "%", "\\")
 	f.Add("+/", "", "")
 	f.Fuzz(func(t *testing.T, value, before, after string) {
-		if value == "" || len(value) > 200 || strings.ContainsAny(value, "[]\x00") || strings.Contains("redacted", value) {
+		if value == "" || len(value) > 200 || strings.ContainsAny(value, "[]\x00") || bytes.Contains(redacted, []byte(value)) {
 			return // the mark itself would hold it
 		}
 		patterns := []*pattern{newPattern(value, value, false)}

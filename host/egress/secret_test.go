@@ -56,7 +56,7 @@ func TestSecretSources(t *testing.T) {
 			t.Errorf("saved as %q, sent as %q", saved, got)
 		}
 	}
-	for saved, words := range map[string]string{" \n": "is empty", token + "\r\nX-More: 1": "more than one line", strings.Repeat(token, 1000): "16 KiB"} {
+	for saved, words := range map[string]string{"\r\n": "is empty", token + "\r\nX-More: 1": "more than one line", strings.Repeat(token, 1000): "16 KiB"} {
 		r.write("token", saved)
 		r.setPolicy(bound)
 		r.wantDenied(get(api), words)
