@@ -1,6 +1,9 @@
 package main
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -29,6 +32,43 @@ func exampleArgs(line string) []string {
 	return args
 }
 
+// parse checks a command line without running it.
+func parse(args []string) (*cobra.Command, error) {
+	found, rest, err := newRootCommand().Find(args)
+	if err == nil {
+		err = found.ParseFlags(rest)
+	}
+	if err != nil {
+		return found, err
+	}
+	return found, errors.Join(found.ValidateArgs(found.Flags().Args()), found.ValidateRequiredFlags(), found.ValidateFlagGroups())
+}
+
+// test/docs runs the manual's other blocks.
+func TestCommandsThatTheManualCannotRunParse(t *testing.T) {
+	pages, _ := filepath.Glob("../../docs/*.md")
+	checked := 0
+	for _, page := range append(pages, "../../README.md") {
+		text, err := os.ReadFile(page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, block := range regexp.MustCompile("(?s)```shell\n.*?```").FindAllString(string(text), -1) {
+			for line := range strings.Lines(block) {
+				if args := exampleArgs(line); args != nil && !strings.Contains(line, "groupadd") {
+					checked++
+					if _, err := parse(args); err != nil {
+						t.Errorf("%s: %q: %v", page, line, err)
+					}
+				}
+			}
+		}
+	}
+	if checked == 0 {
+		t.Error("no command was found")
+	}
+}
+
 func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 	var check func(cmd *cobra.Command)
 	check = func(cmd *cobra.Command) {
@@ -41,17 +81,7 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 			if args == nil {
 				continue
 			}
-			found, rest, err := newRootCommand().Find(args)
-			if err == nil {
-				err = found.ParseFlags(rest)
-			}
-			for _, validate := range []func() error{
-				func() error { return found.ValidateArgs(found.Flags().Args()) }, found.ValidateRequiredFlags, found.ValidateFlagGroups,
-			} {
-				if err == nil {
-					err = validate()
-				}
-			}
+			found, err := parse(args)
 			if err != nil {
 				t.Errorf("%s: the example %q: %v", path, strings.TrimSpace(line), err)
 			}

@@ -70,7 +70,7 @@ func oddTools(t *testing.T) string {
 	return dir
 }
 
-// needsNPM skips where test/npm-install has not run, or fails with CI=true.
+// needsNPM skips where test/deps has not run, or fails with CI=true.
 func needsNPM(t *testing.T) {
 	t.Helper()
 	_, err := exec.LookPath("node")
@@ -80,7 +80,7 @@ func needsNPM(t *testing.T) {
 	if err != nil && os.Getenv("CI") == "true" {
 		t.Fatal(err)
 	} else if err != nil {
-		t.Skip("run test/npm-install first: ", err)
+		t.Skip("run test/deps first: ", err)
 	}
 }
 

@@ -28,7 +28,7 @@ func startPostgres(t *testing.T) (address string, admin *sql.DB) {
 	if err != nil && os.Getenv("CI") == "true" {
 		t.Fatal(err)
 	} else if err != nil {
-		t.Skip("PostgreSQL is not installed; test/postgres-install does that")
+		t.Skip("PostgreSQL is not installed; test/deps does that")
 	}
 	dir := openFolder(t)
 	attributes := &syscall.SysProcAttr{}

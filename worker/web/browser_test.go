@@ -15,9 +15,9 @@ import (
 
 func findChromium(t *testing.T) string {
 	t.Helper()
-	why := "Chromium is not on PATH; run test/chromium-install, or name the program in CHROMIUM"
+	why := "Chromium is not on PATH; run test/deps, or name the program in CHROMIUM"
 	if _, err := os.Stat("../../node_modules/playwright-core"); err != nil {
-		why = "playwright-core is missing; run test/npm-install"
+		why = "playwright-core is missing; run test/deps"
 	} else {
 		for _, name := range []string{os.Getenv("CHROMIUM"), "chromium", "chromium-browser", "google-chrome"} {
 			if path, err := exec.LookPath(name); err == nil {
