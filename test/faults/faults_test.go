@@ -163,26 +163,29 @@ func cutLeaderOff(l *load) {
 	l.isolated.Store(0)
 }
 
-// fillStores fills the object store and the records to the last byte, while jobs are running and queued.
+// fillStores fills the object store and the records, while jobs are running and queued.
 func fillStores(l *load) {
 	t, js := l.t, l.jetStream(0)
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	held := l.startJobs(1, 20<<10)[0]
 	fillers := map[string][]string{}
-	for stream, subject := range map[string]string{streams[0]: "tools.peer.v1.job.filler", streams[2]: "$O.tools_objects.C.filler"} {
-		for size := 768 << 10; size >= 48; {
-			next := subject
-			if stream == streams[0] { // it keeps one message for each subject
-				next = fmt.Sprint(subject, serial.Add(1))
-			}
-			if _, err := js.Publish(ctx, next, make([]byte, size)); err != nil && strings.Contains(err.Error(), "maximum bytes") {
-				size /= 4
-			} else if must(t, err); !slices.Contains(fillers[stream], next) {
-				fillers[stream] = append(fillers[stream], next)
+	fill := func(stream string, subject func() string) {
+		// The load frees room all the time, so only the largest size is sent until it is refused.
+		for size, tries := 768<<10, 1000; size >= 48; size, tries = size/4, 4 {
+			for range tries {
+				next := subject()
+				if _, err := js.Publish(ctx, next, make([]byte, size)); err != nil && strings.Contains(err.Error(), "maximum bytes") {
+					break
+				} else if must(t, err); !slices.Contains(fillers[stream], next) {
+					fillers[stream] = append(fillers[stream], next)
+				}
 			}
 		}
+		t.Log(stream, "is full")
 	}
+	fill(streams[0], func() string { return fmt.Sprint("tools.peer.v1.job.filler", serial.Add(1)) })
+	fill(streams[2], func() string { return "$O.tools_objects.C.filler" })
 
 	if _, err := l.callers[0].Put(ctx, make([]byte, 8<<20)); err == nil || !strings.Contains(err.Error(), "is full") {
 		t.Errorf("an upload to a full store: %v", err)
