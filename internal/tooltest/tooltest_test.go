@@ -51,7 +51,7 @@ func TestDifference(t *testing.T) {
 var badFiles = map[string]string{
 	"":                                                       "there are none",
 	"toolhost: 2\nmore: 1":                                   "upgrade toolhost",
-	"cases:\n- name: a\n  outputs: 1":                          `tests.yaml:3: cases[0]: unknown key "outputs"; did you mean "output"`,
+	"cases:\n- name: a\n  outputs: 1":                        `tests.yaml:3: cases[0]: unknown key "outputs"; did you mean "output"`,
 	"cases: [{output: 1, error: timeout}]":                   "only one of",
 	"cases: [{includes: }]":                                  "it is empty",
 	"cases: [{error: invalid}]":                              "unknown value",
