@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -42,14 +43,22 @@ func noLeaks(t *testing.T, tr *tier, test func(*testing.T)) {
 // duringCall does something to the sandbox of a call that is spinning, and returns the call's error.
 func duringCall(t *testing.T, r *runner, timeout time.Duration, fault func(sandbox []process)) error {
 	r.awaitWarm()
-	busy := func(p process) bool { return p.ticks > 40 } // only a tool that has its call can have used this much CPU
-	eventually(t, "the last call's sandbox has gone", func() bool { return !slices.ContainsFunc(r.tier.traces.sandboxed(), busy) })
+	var spinning atomic.Bool
 	ended := make(chan error, 1)
 	go func() {
-		_, err := r.Run(t.Context(), tiers.Call{Input: []byte("while :; do :; done"), Deadline: time.Now().Add(timeout)})
+		_, err := r.Run(t.Context(), tiers.Call{
+			Input: []byte("echo spinning >&2; while :; do :; done"), Deadline: time.Now().Add(timeout), Watch: func(tiers.Event) { spinning.Store(true) },
+		})
 		ended <- err
 	}()
-	eventually(t, "the call is running", func() bool {
+	eventually(t, "the call is running", func() bool { return len(ended) > 0 || spinning.Load() })
+	r.awaitWarm() // starting a sandbox takes CPU too
+	before := map[int]int{}
+	for _, p := range r.tier.traces.sandboxed() {
+		before[p.pid] = p.ticks
+	}
+	busy := func(p process) bool { ticks, known := before[p.pid]; return known && p.ticks > ticks+15 }
+	eventually(t, "its sandbox is known", func() bool {
 		return len(ended) > 0 || slices.ContainsFunc(r.tier.traces.sandboxed(), busy)
 	})
 	r.tier.traces.all() // notes its sockets
@@ -212,8 +221,12 @@ func TestNextStartClearsAKilledWorker(t *testing.T) {
 		orphans.marks = slices.DeleteFunc(orphans.marks, func(mark string) bool {
 			return slices.Contains(neighbour.traces.marks, mark) || mark == filepath.Base(bystander)
 		})
-		if orphans.all(); line != "ready\n" || len(orphans.sandboxed()) == 0 {
+		// A sandbox with no shim dies with its worker, unless it is parked, and leaves its cgroup and its folder.
+		if line != "ready\n" || len(orphans.all()) == 0 || neighbour.can&shims != 0 && len(orphans.sandboxed()) == 0 {
 			t.Errorf("the worker said %q and left no sandbox, so this proves nothing", line)
+		}
+		if neighbour.can&(shims|pooled) == 0 {
+			eventually(t, "its sandboxes have died with it", func() bool { return len(orphans.sandboxed()) == 0 })
 		}
 
 		next, err := neighbour.open(neighbour.dir, nil)

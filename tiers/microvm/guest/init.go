@@ -83,6 +83,9 @@ func runInit() error {
 	if err := errors.Join(wake.Answer(host, failure), failure); err != nil {
 		return err
 	}
+	if kind != wake.Serial {
+		go s.endWith(host)
+	}
 	var status unix.WaitStatus
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 		_, err = unix.Wait4(s.agentPID, &status, 0, nil)
@@ -91,6 +94,19 @@ func runInit() error {
 		fmt.Println(wake.OutOfMemory)
 	}
 	return fmt.Errorf("the agent ended with status %#x", uint32(status))
+}
+
+// endWith ends a guest whose host has gone. The jailer's change of user keeps Firecracker from dying with its parent, as QEMU does.
+func (s *system) endWith(host descriptor) {
+	for {
+		_, err := unix.Poll([]unix.PollFd{{Fd: int32(host), Events: unix.POLLRDHUP}}, -1)
+		if err == nil {
+			_ = unix.Kill(s.agentPID, unix.SIGKILL)
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return
+		}
+	}
 }
 
 func inOrder(steps ...func() error) error {

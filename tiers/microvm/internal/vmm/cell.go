@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -54,27 +55,38 @@ func (c *Cell) Run(cmd *exec.Cmd) error {
 	}
 	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Cloneflags = true, syscall.CLONE_NEWNET|syscall.CLONE_NEWIPC
 	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = []string{}, "/", console{c}, console{c}, time.Second
-	c.mu.Lock()
-	err := ErrEnded
-	if !c.killed {
-		err = cmd.Start()
-		c.process = cmd.Process
-	}
-	c.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	// Until it has been waited for, its pid cannot be another's.
-	err = c.Group.Add(cmd.Process.Pid)
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+	started := make(chan error)
 	go func() {
+		// The process dies with the thread that started it, and so with this one.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := c.start(cmd)
+		if err != nil {
+			started <- err
+			return
+		}
+		// Until it has been waited for, its pid cannot be another's.
+		if err = c.Group.Add(cmd.Process.Pid); err != nil {
+			err = fmt.Errorf("its limits could not be enforced: %w", err)
+		}
+		started <- err
 		_ = cmd.Wait() // the state and the console say more
 		c.state = cmd.ProcessState
 		close(c.ended)
 	}()
-	if err != nil {
-		return fmt.Errorf("its limits could not be enforced: %w", err)
+	return <-started
+}
+
+func (c *Cell) start(cmd *exec.Cmd) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.killed {
+		return ErrEnded
 	}
-	return nil
+	err := cmd.Start()
+	c.process = cmd.Process
+	return err
 }
 
 // Own has something closed with the cell.
