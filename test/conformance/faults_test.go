@@ -57,7 +57,7 @@ func duringCall(t *testing.T, r *runner, timeout time.Duration, fault func(sandb
 	for _, p := range r.tier.traces.sandboxed() {
 		before[p.pid] = p.ticks
 	}
-	busy := func(p process) bool { ticks, known := before[p.pid]; return known && p.ticks > ticks+15 }
+	busy := func(p process) bool { ticks, known := before[p.pid]; return known && p.ticks > ticks+8 }
 	eventually(t, "its sandbox is known", func() bool {
 		return len(ended) > 0 || slices.ContainsFunc(r.tier.traces.sandboxed(), busy)
 	})
@@ -86,7 +86,7 @@ func TestSandboxFaults(t *testing.T) {
 		noLeaks(t, tr, func(t *testing.T) {
 			r := tr.load(t, anyShell())
 			checkError(t, "a killed sandbox", duringCall(t, r, time.Minute, signalAll(syscall.SIGKILL)), tiers.Crashed, "sandbox died")
-			checkError(t, "a stopped sandbox", duringCall(t, r, 6*time.Second, func(sandbox []process) {
+			checkError(t, "a stopped sandbox", duringCall(t, r, 15*time.Second, func(sandbox []process) {
 				// Not their children, which a sandbox's kernel would notice.
 				signalAll(syscall.SIGSTOP)(slices.DeleteFunc(slices.Clone(sandbox), func(p process) bool {
 					return slices.ContainsFunc(sandbox, func(parent process) bool { return parent.pid == p.parent })

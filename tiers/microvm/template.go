@@ -28,6 +28,8 @@ const (
 	processMemory = 128 << 10
 	leastMemory   = 256 << 20
 	maxCPUs       = 32
+	// leastEmulatedCPU leaves a tool something, once an emulator has kept its guest's clock ticking.
+	leastEmulatedCPU = 0.1
 	// largeModule counts a module with its compiled code.
 	largeModule = 1 << 20
 
@@ -59,6 +61,9 @@ type template struct {
 }
 
 func (d *driver) Prepare(ctx context.Context, spec sandbox.Spec) (_ sandbox.Template, err error) {
+	if d.emulated {
+		spec.CPU = max(spec.CPU, leastEmulatedCPU)
+	}
 	spec.CPU = min(spec.CPU, d.maxCPU)
 	t := &template{driver: d, spec: spec, request: wake.Request{
 		In: spec.In, Tmp: spec.Tmp, Out: spec.Out, Exec: spec.Exec, Memory: spec.Memory, Processes: int64(spec.Processes),
