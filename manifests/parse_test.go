@@ -117,7 +117,7 @@ var faults = map[string]string{
 	"toolhost: 2\nnew_key: 1":                                "3: toolhost: the file has format 2, and this toolhost reads format 1; upgrade",
 	"tier: gvsior":                                           `3: tier: unknown tier "gvsior"; did you mean "gvisor"?`,
 	"tier: process":                                          "3: tier: only run.plugin",
-	"trust: {source: thrid-party}":                           `3: trust.source: unknown value "thrid-party"; did you mean "third-party"?`,
+	"trust: {source: thrid-party}":                           `3: trust.source: unknown value "thrid-party"; did you mean "third-party"?`, //nolint:misspell // on purpose
 	"trust: {runs_untrusted_code: maybe}":                    "3: trust.runs_untrusted_code: \"maybe\" is neither",
 	"trust: {reviewed: true}":                                `3: trust: unknown key "reviewed"`,
 	"trust: first-party":                                     "3: trust: expected",

@@ -46,7 +46,7 @@ func (s Service) NewServer(methods Methods, options ...grpc.ServerOption) *grpc.
 	description := &grpc.ServiceDesc{ServiceName: string(s)}
 	for name, handle := range methods.Unary {
 		description.Methods = append(description.Methods, grpc.MethodDesc{MethodName: name,
-			Handler: func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's order
+			Handler: func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 				var request wrapperspb.BytesValue
 				if err := decode(&request); err != nil {
 					return nil, err

@@ -16,7 +16,7 @@ import (
 	"github.com/toolhost/toolhost/internal/vmimage"
 )
 
-// DefaultKernel, as [Options.Kernel], goes back to the distribution's.
+// DefaultKernel is the [Options.Kernel] that goes back to the distribution's.
 const DefaultKernel = "default"
 
 // kernelPackages stand for the distribution's newest kernel for virtual machines: Debian's, then Ubuntu's.

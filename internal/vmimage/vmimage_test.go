@@ -38,7 +38,9 @@ func bzImage(kernel []byte) []byte {
 	return append(append(append(data, lz4Magic...), kernel...), "size, and then more"...)
 }
 
-func unwrap(_ string, data []byte) ([]byte, error) { return bytes.TrimPrefix(data, []byte(lz4Magic)), nil }
+func unwrap(_ string, data []byte) ([]byte, error) {
+	return bytes.TrimPrefix(data, []byte(lz4Magic)), nil
+}
 
 func FuzzUnpackKernel(f *testing.F) {
 	f.Add(vmlinux(""))

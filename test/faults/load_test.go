@@ -52,9 +52,9 @@ type errand struct {
 	sleep      time.Duration
 	size       int
 
-	id              string // of a job that was accepted
+	id                     string // of a job that was accepted
 	began, deadline, ended time.Time
-	err             error
+	err                    error
 	// wrong is the start of a result that was not this errand's.
 	wrong string
 }

@@ -62,7 +62,7 @@ func TestQEMUIsConfined(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer started.Destroy()
+		defer started.Destroy() //nolint:errcheck // the test is over
 		proc := fmt.Sprint("/proc/", started.(*box).cell.PID())
 		status, _ := os.ReadFile(proc + "/status")
 		match := regexp.MustCompile(`(?s)Uid:\t(\d+).*CapPrm:\t0+\n.*NoNewPrivs:\t1\nSeccomp:\t2\n`).FindSubmatch(status)

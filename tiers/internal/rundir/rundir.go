@@ -101,8 +101,8 @@ func New(runDir string, r Record) (*Instance, error) {
 	return in, nil
 }
 
-// Sweep calls clear for each instance of a kind whose process is gone. It leaves alone whatever it does not recognise.
-func Sweep(runDir, kind string, log *slog.Logger, clear func(*Instance) error) {
+// Sweep calls remove for each instance of a kind whose process is gone. It leaves alone whatever it does not recognise.
+func Sweep(runDir, kind string, log *slog.Logger, remove func(*Instance) error) {
 	runDir, lock, err := lockRunDir(runDir)
 	if err != nil {
 		return // there are none, or they are not this user's to clear
@@ -111,7 +111,7 @@ func Sweep(runDir, kind string, log *slog.Logger, clear func(*Instance) error) {
 	lock.Close()
 	for _, orphan := range orphans {
 		log.Info("clearing the sandboxes of a process that was killed", "folder", orphan.Dir)
-		if err := clear(orphan); err != nil {
+		if err := remove(orphan); err != nil {
 			log.Warn("they could not all be cleared; the next start tries again", "folder", orphan.Dir, "error", err)
 		}
 	}

@@ -17,10 +17,10 @@ import (
 // Port is where a guest listens on vsock.
 const Port = 1024
 
-// StreamVariable, on the kernel's command line, says where the stream is.
+// StreamVariable is on the kernel's command line, and says where the stream is.
 const StreamVariable = "TOOLHOST_STREAM"
 
-// ModuleVariable, on the kernel's command line, is the digest of a Wasm module and its compiled code.
+// ModuleVariable is on the kernel's command line, and is the digest of a Wasm module and its compiled code.
 // The guest then boots with those on its second disk, and reads them before it answers.
 const ModuleVariable = "TOOLHOST_MODULE"
 
