@@ -8,9 +8,9 @@ import (
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/internal/units"
+	"github.com/toolhost/toolhost/internal/wire"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/worker/internal/inflight"
-	"github.com/toolhost/toolhost/worker/internal/wire"
 	"github.com/toolhost/toolhost/worker/jobs"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/toolhost/toolhost/host"
+	"github.com/toolhost/toolhost/internal/wire"
 	"github.com/toolhost/toolhost/tiers"
-	"github.com/toolhost/toolhost/worker/internal/wire"
 )
 
 const (

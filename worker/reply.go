@@ -12,8 +12,8 @@ import (
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/internal/units"
+	"github.com/toolhost/toolhost/internal/wire"
 	"github.com/toolhost/toolhost/tiers"
-	"github.com/toolhost/toolhost/worker/internal/wire"
 )
 
 // maxErrorHeader bounds the summary of an error in a header. The body has all of it.

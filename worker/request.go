@@ -10,9 +10,9 @@ import (
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/internal/nearest"
 	"github.com/toolhost/toolhost/internal/units"
+	"github.com/toolhost/toolhost/internal/wire"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
-	"github.com/toolhost/toolhost/worker/internal/wire"
 )
 
 const headerFamily = "Toolhost"

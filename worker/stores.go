@@ -11,10 +11,10 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/toolhost/toolhost/host"
+	"github.com/toolhost/toolhost/internal/wire"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/worker/internal/inflight"
 	"github.com/toolhost/toolhost/worker/internal/objects"
-	"github.com/toolhost/toolhost/worker/internal/wire"
 	"github.com/toolhost/toolhost/worker/jobs"
 )
 

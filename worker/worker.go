@@ -18,7 +18,7 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/toolhost/toolhost/host"
-	"github.com/toolhost/toolhost/worker/internal/wire"
+	"github.com/toolhost/toolhost/internal/wire"
 )
 
 const (

@@ -15,11 +15,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/toolhost/toolhost/host/audit"
+	"github.com/toolhost/toolhost/internal/auditstream"
 	"github.com/toolhost/toolhost/internal/plaintext"
 	"github.com/toolhost/toolhost/internal/units"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
-	"github.com/toolhost/toolhost/worker/auditstream"
 )
 
 type auditCommand struct {

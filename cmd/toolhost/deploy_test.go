@@ -9,7 +9,7 @@ import (
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/host/audit"
-	"github.com/toolhost/toolhost/host/metrics"
+	"github.com/toolhost/toolhost/internal/metrics"
 	"github.com/toolhost/toolhost/internal/policy"
 	"github.com/toolhost/toolhost/manifests"
 )

@@ -13,11 +13,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/toolhost/toolhost/host/audit"
+	"github.com/toolhost/toolhost/internal/auditstream"
 	"github.com/toolhost/toolhost/internal/jsonfile"
 	"github.com/toolhost/toolhost/internal/plaintext"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
-	"github.com/toolhost/toolhost/worker/auditstream"
 	"github.com/toolhost/toolhost/worker/client"
 )
 

@@ -18,7 +18,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
-	"github.com/toolhost/toolhost/host/tracing"
+	"github.com/toolhost/toolhost/internal/tracing"
 )
 
 // traceFlags say where spans go. OpenTelemetry's own variables set the rest.

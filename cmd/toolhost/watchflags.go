@@ -16,10 +16,10 @@ import (
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/host/audit"
-	"github.com/toolhost/toolhost/host/metrics"
+	"github.com/toolhost/toolhost/internal/auditstream"
 	"github.com/toolhost/toolhost/internal/httpaccess"
+	"github.com/toolhost/toolhost/internal/metrics"
 	"github.com/toolhost/toolhost/tiers"
-	"github.com/toolhost/toolhost/worker/auditstream"
 	"github.com/toolhost/toolhost/worker/web"
 )
 

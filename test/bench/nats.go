@@ -8,9 +8,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/toolhost/toolhost/host/audit"
+	"github.com/toolhost/toolhost/internal/auditstream"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/worker"
-	"github.com/toolhost/toolhost/worker/auditstream"
 )
 
 // benchNATS runs the server, the responders and the caller in this process, joined by loopback TCP.

@@ -18,14 +18,14 @@ import (
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/host/audit"
-	"github.com/toolhost/toolhost/host/metrics"
+	"github.com/toolhost/toolhost/internal/auditstream"
 	"github.com/toolhost/toolhost/internal/lockfile"
+	"github.com/toolhost/toolhost/internal/metrics"
 	"github.com/toolhost/toolhost/internal/natsserver"
 	"github.com/toolhost/toolhost/internal/review"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/tiers/wasm"
-	"github.com/toolhost/toolhost/worker/auditstream"
 )
 
 // A production is a host set up as toolhost serve does it: its tool is approved

@@ -18,13 +18,13 @@ import (
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/host/audit"
+	"github.com/toolhost/toolhost/internal/auditstream"
 	"github.com/toolhost/toolhost/internal/faketier"
 	"github.com/toolhost/toolhost/internal/natsserver/natstest"
 	"github.com/toolhost/toolhost/internal/review/reviewtest"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/worker"
-	"github.com/toolhost/toolhost/worker/auditstream"
 	"github.com/toolhost/toolhost/worker/client"
 	"github.com/toolhost/toolhost/worker/registry"
 )

@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/toolhost/toolhost/internal/wire"
 	"github.com/toolhost/toolhost/tiers"
-	"github.com/toolhost/toolhost/worker/internal/wire"
 )
 
 func (c *Client) subject(verb, name string) string {

@@ -18,13 +18,13 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/toolhost/toolhost/host"
+	"github.com/toolhost/toolhost/internal/wire"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/worker/client"
 	"github.com/toolhost/toolhost/worker/internal/inflight"
 	"github.com/toolhost/toolhost/worker/internal/objects"
 	"github.com/toolhost/toolhost/worker/internal/stream"
-	"github.com/toolhost/toolhost/worker/internal/wire"
 )
 
 // maxQueued is how many jobs of one caller may be unfinished in one tier.

@@ -14,11 +14,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/toolhost/toolhost/host"
+	"github.com/toolhost/toolhost/internal/wire"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/worker/client"
 	"github.com/toolhost/toolhost/worker/internal/stream"
-	"github.com/toolhost/toolhost/worker/internal/wire"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/toolhost/toolhost/host"
+	"github.com/toolhost/toolhost/internal/wire"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/worker/client"
-	"github.com/toolhost/toolhost/worker/internal/wire"
 )
 
 // A backend is where the tools are.

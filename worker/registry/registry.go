@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/toolhost/toolhost/worker/internal/wire"
+	"github.com/toolhost/toolhost/internal/wire"
 )
 
 const (

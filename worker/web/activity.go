@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/toolhost/toolhost/host"
-	"github.com/toolhost/toolhost/host/metrics"
+	"github.com/toolhost/toolhost/internal/metrics"
 	"github.com/toolhost/toolhost/manifests"
 )
 

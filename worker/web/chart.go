@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/toolhost/toolhost/host/metrics"
+	"github.com/toolhost/toolhost/internal/metrics"
 	"github.com/toolhost/toolhost/manifests"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/toolhost/toolhost/worker/internal/wire"
+	"github.com/toolhost/toolhost/internal/wire"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/host/audit"
-	"github.com/toolhost/toolhost/host/metrics"
 	"github.com/toolhost/toolhost/internal/httpaccess"
+	"github.com/toolhost/toolhost/internal/metrics"
 	"github.com/toolhost/toolhost/tiers"
 )
 

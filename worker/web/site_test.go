@@ -19,10 +19,10 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/toolhost/toolhost/host"
-	"github.com/toolhost/toolhost/host/metrics"
 	"github.com/toolhost/toolhost/internal/faketier"
 	"github.com/toolhost/toolhost/internal/httpaccess"
 	"github.com/toolhost/toolhost/internal/lockfile"
+	"github.com/toolhost/toolhost/internal/metrics"
 	"github.com/toolhost/toolhost/internal/natsserver/natstest"
 	"github.com/toolhost/toolhost/internal/review"
 	"github.com/toolhost/toolhost/manifests"

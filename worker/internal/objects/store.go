@@ -20,9 +20,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/toolhost/toolhost/internal/units"
+	"github.com/toolhost/toolhost/internal/wire"
 	"github.com/toolhost/toolhost/tiers"
 	"github.com/toolhost/toolhost/worker/internal/stream"
-	"github.com/toolhost/toolhost/worker/internal/wire"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/host/audit"
 	"github.com/toolhost/toolhost/host/egress"
-	"github.com/toolhost/toolhost/host/metrics"
 	"github.com/toolhost/toolhost/internal/faketier"
+	"github.com/toolhost/toolhost/internal/metrics"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 )

@@ -12,7 +12,7 @@ import (
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/host/egress"
-	"github.com/toolhost/toolhost/host/tracing"
+	"github.com/toolhost/toolhost/internal/tracing"
 	"github.com/toolhost/toolhost/manifests"
 	"github.com/toolhost/toolhost/tiers"
 )

@@ -16,10 +16,10 @@ import (
 
 	"github.com/toolhost/toolhost/host"
 	"github.com/toolhost/toolhost/host/audit"
+	"github.com/toolhost/toolhost/internal/auditstream"
 	"github.com/toolhost/toolhost/internal/natsserver"
 	"github.com/toolhost/toolhost/internal/natsserver/natstest"
 	"github.com/toolhost/toolhost/manifests"
-	"github.com/toolhost/toolhost/worker/auditstream"
 )
 
 type rig struct {
