@@ -150,6 +150,13 @@ func (d *driver) Prepare(ctx context.Context, spec sandbox.Spec) (sandbox.Templa
 }
 
 func (t *template) prepare(ctx context.Context) (made protocol.Made, _ error) {
+	// A service may have come back with emulation, which must never pass for the real thing.
+	var opened protocol.Opened
+	if err := t.ask(ctx, protocol.Open, t.level, &opened); err != nil {
+		return made, err
+	} else if opened.Emulated != t.opened.Emulated {
+		return made, tiers.Errorf(tiers.TierUnavailable, "the driver has restarted with another kind of processor; restart the worker")
+	}
 	held, end := context.WithCancel(context.Background())
 	spare := context.AfterFunc(ctx, end)
 	stream, err := t.exchange(held, protocol.Prepare, t.spec, t.folders, &made)
@@ -173,13 +180,6 @@ func (t *template) current(ctx context.Context) (string, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.held.Err() != nil {
-		// It may have come back with emulation, which must never pass for the real thing.
-		var opened protocol.Opened
-		if err := t.ask(ctx, protocol.Open, t.level, &opened); err != nil {
-			return "", err
-		} else if opened.Emulated != t.opened.Emulated {
-			return "", errors.New("the driver has restarted with another kind of processor; restart the worker")
-		}
 		if _, err := t.prepare(ctx); err != nil {
 			return "", err
 		}

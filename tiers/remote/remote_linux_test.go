@@ -318,6 +318,20 @@ func TestWorkerOutlastsARestartOfTheService(t *testing.T) {
 	r.eventually("sandboxes start again", func() bool { _, err := template.Start(t.Context()); return err == nil })
 }
 
+func TestAServiceThatComesBackWithEmulationIsRefused(t *testing.T) {
+	r := newRig(t)
+	old := r.template()
+	r.stop()
+	r.opened.Emulated = false // as if the first service had had KVM
+	r.serve()
+	refused := func(err error) bool { return err != nil && strings.Contains(err.Error(), "another kind of processor") }
+	r.eventually("a tool that was loaded is refused", func() bool { _, err := old.Start(t.Context()); return refused(err) })
+	_, err := r.Prepare(t.Context(), sandbox.Spec{Root: r.root, Memory: 4, CPU: 1, Processes: 1, Folders: []sandbox.Folder{{Source: r.path("tool"), Target: "/tool"}}})
+	if !refused(err) || !errors.Is(err, tiers.TierUnavailable) {
+		t.Errorf("a new tool got %v", err)
+	}
+}
+
 func TestWorkerSendsAnImageThatTheDriverLacks(t *testing.T) {
 	r := newRig(t)
 	r.must(os.MkdirAll(r.path("tool/rootfs/bin"), 0o755), os.WriteFile(r.path("tool/rootfs/bin/program"), []byte("its own"), 0o755),
