@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // What a mode can allow.
@@ -21,7 +23,7 @@ const (
 
 func owner(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
 
-// may goes by the mode alone. An access list shows in the group's bits, as the most that it gives.
+// may goes by the mode alone.
 func (a *Account) may(info fs.FileInfo, wanted fs.FileMode) bool {
 	mode := info.Mode().Perm()
 	if owner(info) == a.UID {
@@ -37,7 +39,13 @@ func (a *Account) owns(info fs.FileInfo) bool {
 	return a == nil && owner(info) != 0 && owner(info) != os.Geteuid() || a != nil && owner(info) == a.UID
 }
 
-func (a *Account) controls(info fs.FileInfo) bool {
+func (a *Account) controls(path string, info fs.FileInfo) bool {
+	// With an access list, the group's bits are the most that it gives to any user or group that it names.
+	if info.Mode()&0o020 != 0 {
+		if _, err := unix.Getxattr(path, "system.posix_acl_access", nil); err == nil {
+			return true
+		}
+	}
 	if a == nil {
 		return a.owns(info) || info.Mode()&0o002 != 0 || info.Mode()&0o020 != 0 && info.Sys().(*syscall.Stat_t).Gid != 0
 	}
@@ -92,15 +100,15 @@ func Fixed(path string, a *Account) error {
 		switch {
 		case err != nil:
 			return err
-		case a.controls(parent) && (parent.Mode()&fs.ModeSticky == 0 || a.owns(parent) || a.owns(info)):
+		case a.controls(filepath.Dir(actual), parent) && (parent.Mode()&fs.ModeSticky == 0 || a.owns(parent) || a.owns(info)):
 			return fmt.Errorf("a user other than root can replace %s", actual)
-		case info.Mode().IsRegular() && a.controls(info):
+		case info.Mode().IsRegular() && a.controls(actual, info):
 			return fmt.Errorf("a user other than root can change %s", actual)
 		}
 		return nil
 	})
 	if errors.Is(err, fs.ErrNotExist) {
-		if parent, err := os.Stat(filepath.Dir(end)); err != nil || a.controls(parent) {
+		if parent, err := os.Stat(filepath.Dir(end)); err != nil || a.controls(filepath.Dir(end), parent) {
 			return fmt.Errorf("a user other than root can create %s", end)
 		}
 		return nil

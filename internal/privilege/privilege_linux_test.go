@@ -1,12 +1,15 @@
 package privilege
 
 import (
+	"encoding/binary"
 	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 var worker = &Account{UID: 61001, Groups: []int{61001}}
@@ -85,6 +88,37 @@ func TestFixed(t *testing.T) {
 	}
 }
 
+func TestFixedSeesAccessLists(t *testing.T) {
+	f := newFolder(t)
+	// allow does as `setfacl -m u:61001:...`.
+	allow := func(name string, may uint16) {
+		const version, owner, user, group, mask, others = 2, 0x01, 0x02, 0x04, 0x10, 0x20
+		list := binary.LittleEndian.AppendUint32(nil, version)
+		for _, entry := range [][2]uint16{{owner, 7}, {user, may}, {group, 5}, {mask, may}, {others, 5}} {
+			list, _ = binary.Append(list, binary.LittleEndian, entry)
+			list = binary.LittleEndian.AppendUint32(list, uint32(worker.UID))
+		}
+		err := unix.Setxattr(f.path(name), "system.posix_acl_access", list, 0)
+		if errors.Is(err, unix.ENOTSUP) {
+			t.Skip("the filesystem has no access lists")
+		}
+		f.must(err)
+	}
+	f.mkdir("written/inside", 0o755)
+	f.mkdir("read/inside", 0o755)
+	f.put("file", "", 0o644)
+	allow("written", 7)
+	allow("read", 5)
+	allow("file", 6)
+	for name, want := range map[string]bool{"read/inside": true, "written": true, "written/inside": false, "written/missing": false, "file": false} {
+		for _, a := range []*Account{worker, nil} {
+			if err := Fixed(f.path(name), a); (err == nil) != want {
+				t.Errorf("%s, for %v: %v", name, a, err)
+			}
+		}
+	}
+}
+
 func TestViewLendsWhatIsWantedAndNoMore(t *testing.T) {
 	f := newFolder(t)
 	f.mkdir("closed/release-1/tool", 0o700)
@@ -115,7 +149,7 @@ func TestViewLendsWhatIsWantedAndNoMore(t *testing.T) {
 		for name, text := range want {
 			path := thread + "/root" + f.path(name)
 			got, _ := os.ReadFile(path)
-			if info, _ := os.Stat(path); string(got) != text || text != "" && (!worker.may(info, mayRead) || worker.controls(info)) {
+			if info, _ := os.Stat(path); string(got) != text || text != "" && (!worker.may(info, mayRead) || worker.controls(path, info)) {
 				t.Errorf("%s holds %q, want %q and only to read", name, got, text)
 			}
 		}
