@@ -76,6 +76,15 @@ func TestEndlessAndCompressedResponses(t *testing.T) {
 	}
 }
 
+func TestAnEmptyBodyThatIsMarkedAsCompressed(t *testing.T) {
+	r := newRig(t, anything, "", func(w http.ResponseWriter, request *http.Request) {
+		chunks := map[string]string{"/empty": "0\r\n\r\n", "/cut": "2\r\n\x1f\x8b\r\n0\r\n\r\n"}[request.URL.Path]
+		raw(w, "HTTP/1.1 202 Accepted\r\nConnection: close\r\nContent-Encoding: gzip\r\nTransfer-Encoding: chunked\r\n\r\n"+chunks)
+	})
+	r.want(post(api+"/empty", "{}"), "")
+	r.wantFailure(get(api+"/cut"), tiers.HTTPFailed, "cut short")
+}
+
 func TestSlowResponses(t *testing.T) {
 	t.Parallel()
 	var waiting atomic.Int64

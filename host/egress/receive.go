@@ -3,6 +3,7 @@ package egress
 import (
 	"compress/gzip"
 	"compress/zlib"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -72,7 +73,9 @@ func (x *exchange) readAnswer(answer *http.Response, mustDecode bool) (body []by
 	switch encoding := strings.ToLower(strings.Join(header["Content-Encoding"], ",")); {
 	case answer.Body == http.NoBody:
 	case encoding == "gzip" || encoding == "x-gzip":
-		from, err = gzip.NewReader(answer.Body)
+		if from, err = gzip.NewReader(answer.Body); errors.Is(err, io.EOF) { // an empty body, which some servers mark as they do any other
+			from, err = http.NoBody, nil
+		}
 	case encoding == "deflate":
 		from, err = zlib.NewReader(answer.Body)
 	case mustDecode && encoding != "" && encoding != "identity":
