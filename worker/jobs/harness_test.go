@@ -84,6 +84,7 @@ func newFleet(t *testing.T, options *server.Options) *fleet {
 type member struct {
 	*worker.Worker
 	conn *nats.Conn
+	host *host.Host
 }
 
 // kill is as near to SIGKILL as one process gets: the worker says nothing more. test/faults has the real thing.
@@ -114,7 +115,7 @@ func (f *fleet) start(slots int, levels ...manifests.Tier) member {
 	w, err := worker.Start(conn, h, worker.Config{Stores: f.stores})
 	f.must(err)
 	f.Cleanup(func() { _ = w.Drain(f.Context()) }) // the context has ended, which cancels what is left
-	return member{w, conn}
+	return member{w, conn, h}
 }
 
 func (f *fleet) run(ctx context.Context, _ *manifests.Tool, call tiers.Call) (tiers.Result, error) {
@@ -199,6 +200,14 @@ func (f *fleet) submit(c *client.Client, req client.Request) string {
 	job, err := c.Submit(f.ctx, req)
 	f.must(err)
 	return job.ID
+}
+
+func (f *fleet) awaitWaiting(c *client.Client, id, part string) {
+	f.Helper()
+	f.eventually("the job to say why it waits", func() bool {
+		job, _ := c.Job(f.ctx, id)
+		return strings.Contains(job.Waiting, part)
+	})
 }
 
 func (f *fleet) wantResult(c *client.Client, id string, o order) client.Result {

@@ -268,10 +268,7 @@ func TestAJobFindsItsTier(t *testing.T) {
 	stopped, cancel := context.WithCancel(f.ctx)
 	cancel()
 	f.must(strong.Drain(stopped))
-	f.eventually("the job to say why it waits", func() bool {
-		job, _ := c.Job(f.ctx, id)
-		return strings.Contains(job.Waiting, "gvisor")
-	})
+	f.awaitWaiting(c, id, "gvisor")
 	f.start(2, manifests.GVisor)
 	f.wantResult(c, id, order{Name: "c"})
 }
@@ -350,4 +347,27 @@ func TestWithoutJetStream(t *testing.T) {
 	if result, err := c.Call(f.ctx, order{Size: 64<<10 - 200}.to("pure")); err != nil {
 		t.Errorf("a result that just fits: %.20s, %v", result.Output, err)
 	}
+}
+
+func TestAQueuedJobGoesByItsCallersNewFloor(t *testing.T) {
+	f := newFleet(t, nil)
+	f.stores.Lease = 4 * time.Second
+	first, c := f.start(2), f.as("alice")
+	f.submit(c, order{Name: "a", Hold: true}.to("effect"))
+	f.awaitRuns("a", 1)
+	id := f.submit(c, order{Name: "b"}.to("pure"))
+	first.kill()
+
+	f.policy = "callers: {alice: {floor: gvisor}}"
+	f.start(2)
+	f.start(2)
+	f.awaitWaiting(c, id, "gvisor")
+	for range 20 { // neither worker may take the other for one that can serve it
+		time.Sleep(50 * time.Millisecond)
+		if job, err := c.Job(f.ctx, id); err != nil || job.Waiting == "" {
+			t.Fatalf("got %+v, %v", job, err)
+		}
+	}
+	f.start(2, manifests.GVisor)
+	f.wantResult(c, id, order{Name: "b"})
 }

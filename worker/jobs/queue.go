@@ -171,6 +171,7 @@ func (l *line) serve(t *ticket, free func()) (r record, again time.Duration, err
 		r, err = l.outwait(l.taking, r)
 		return r, 0, err
 	}
+	req.MinTier = max(req.MinTier, l.config.Host.Floor(req.Caller)) // it may have risen since the job was submitted
 	if _, refusal := l.config.Host.Offer(req.Tool, req.Version, req.MinTier); refusal != nil {
 		return l.passOn(t, r, req, refusal)
 	}
