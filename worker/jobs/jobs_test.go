@@ -371,3 +371,15 @@ func TestAQueuedJobGoesByItsCallersNewFloor(t *testing.T) {
 	f.start(2, manifests.GVisor)
 	f.wantResult(c, id, order{Name: "b"})
 }
+
+func TestAQueuedJobSaysThatItsToolIsDisabled(t *testing.T) {
+	f := newFleet(t, nil)
+	w, c := f.start(2), f.as("")
+	f.submit(c, order{Name: "a", Hold: true}.to("effect"))
+	f.awaitRuns("a", 1)
+	id := f.submit(c, order{Name: "b"}.to("pure"))
+	_ = w.host.Load(f.ctx, t.TempDir()) // it reports that there are no tools
+	w.host.Swap(nil, map[string]*tiers.Error{"pure": tiers.Errorf(tiers.Denied, "it is disabled")})
+	close(f.release)
+	f.awaitWaiting(c, id, "disabled")
+}

@@ -173,7 +173,7 @@ func (l *line) serve(t *ticket, free func()) (r record, again time.Duration, err
 	}
 	req.MinTier = max(req.MinTier, l.config.Host.Floor(req.Caller)) // it may have risen since the job was submitted
 	if _, refusal := l.config.Host.Offer(req.Tool, req.Version, req.MinTier); refusal != nil {
-		return l.passOn(t, r, req, refusal)
+		return l.passOn(t, r, req, cmp.Or(l.config.Host.Missing(req.Tool, req.Caller), refusal))
 	}
 
 	// A claim that was cut short would look like a worker's death, so a drain lets it finish.
