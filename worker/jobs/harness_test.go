@@ -41,8 +41,10 @@ type order struct {
 	Sleep time.Duration `json:"sleep,omitempty"`
 	Hold  bool          `json:"hold,omitempty"`
 	Fail  bool          `json:"fail,omitempty"`
-	Size  int           `json:"size,omitempty"`
-	Pad   string        `json:"pad,omitempty"`
+	// Stuck is for a sandbox that does not start.
+	Stuck bool   `json:"stuck,omitempty"`
+	Size  int    `json:"size,omitempty"`
+	Pad   string `json:"pad,omitempty"`
 }
 
 func (o order) to(tool string) client.Request {
@@ -122,6 +124,9 @@ func (f *fleet) run(ctx context.Context, _ *manifests.Tool, call tiers.Call) (ti
 	var o order
 	if err := json.Unmarshal(call.Input, &o); err != nil {
 		return tiers.Result{}, err
+	}
+	if o.Stuck {
+		return tiers.Result{}, tiers.Errorf(tiers.TierUnavailable, "the sandbox did not start")
 	}
 	f.count(f.runs, o.Name, 1)
 	defer f.count(f.stops, o.Name, 1)

@@ -383,3 +383,10 @@ func TestAQueuedJobSaysThatItsToolIsDisabled(t *testing.T) {
 	close(f.release)
 	f.awaitWaiting(c, id, "disabled")
 }
+
+func TestAJobWhoseSandboxDoesNotStartSaysSo(t *testing.T) {
+	f := newFleet(t, nil)
+	f.start(2)
+	c := f.as("")
+	f.awaitWaiting(c, f.submit(c, order{Name: "a", Stuck: true}.to("effect")), "did not start")
+}

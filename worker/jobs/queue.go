@@ -205,7 +205,10 @@ func (l *line) serve(t *ticket, free func()) (r record, again time.Duration, err
 	interrupted := failure.Code == tiers.Cancelled && !errors.Is(context.Cause(a.ctx), inflight.ErrCancelled)
 	switch {
 	case failure.Retryable && (failure.Code == tiers.Busy || failure.Code == tiers.TierUnavailable):
-		r, err = a.undo()
+		// Peers are not asked, as one whose sandboxes do not start either would still offer.
+		if r, err = a.undo(); err == nil && failure.Code == tiers.TierUnavailable {
+			r, err = l.overrule(l.taking, r, func(r *record) bool { return r.State == client.Queued && l.wait(r, failure) })
+		}
 		return r, l.config.Lease / 10, err
 	case interrupted && failure.Retryable:
 		r, err = a.undo()
@@ -250,14 +253,25 @@ func (l *line) passOn(t *ticket, r record, req host.Request, cause *tiers.Error)
 			waited := r.Waiting != ""
 			r.Unserved, r.Waiting = time.Time{}, ""
 			return waited
-		case hopeless || !r.Unserved.IsZero() && time.Since(r.Unserved) > unservedLeases*l.config.Lease:
+		case hopeless:
 			r.end(brief(cause))
-		case r.Waiting == "":
-			r.Unserved, r.Waiting = cmp.Or(r.Unserved, now()), brief(cause).Message
+			return true
 		default:
-			return false
+			return l.wait(r, cause)
 		}
-		return true
 	})
 	return r, again, err
+}
+
+// wait notes why a queued job is not served, and fails it once that has lasted too long. It reports whether r changed.
+func (l *line) wait(r *record, cause *tiers.Error) bool {
+	switch {
+	case !r.Unserved.IsZero() && time.Since(r.Unserved) > unservedLeases*l.config.Lease:
+		r.end(brief(cause))
+	case r.Waiting == "":
+		r.Unserved, r.Waiting = cmp.Or(r.Unserved, now()), brief(cause).Message
+	default:
+		return false
+	}
+	return true
 }
