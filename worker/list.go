@@ -79,7 +79,7 @@ func (h *handler) listWith(others []string, caller string, body []byte) {
 	const framing = 128 // all but the entries
 	text := []byte(`{"tools":[`)
 	for i, name := range names {
-		entry, err := marshal(byName[name])
+		entry, err := entryOf(byName[name], h.conn.MaxPayload()-framing)
 		if err != nil {
 			h.reply.fail(tiers.AsError(err))
 			return
@@ -98,6 +98,17 @@ func (h *handler) listWith(others []string, caller string, body []byte) {
 	}
 	text = append(text, '}')
 	h.reply.msg.Data = text
+}
+
+// entryOf cuts down a tool that would not fit a page by itself, and so would fail the list for all the others.
+func entryOf(t client.Tool, room int64) ([]byte, error) {
+	entry, err := marshal(t)
+	if err != nil || int64(len(entry)) <= room {
+		return entry, err
+	}
+	t.InputSchema, t.OutputSchema, t.Description = nil, nil, shorten(t.Description, 256)
+	t.Notes = append(t.Notes, "its schemas are left out, as its entry is over the NATS server's max_payload")
+	return marshal(t)
 }
 
 // pagesOf leaves out a worker that does not answer in time, as its tools could not be called either.

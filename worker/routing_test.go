@@ -364,3 +364,12 @@ func TestDrainInAClusterFailsNoCall(t *testing.T) {
 	stop()
 	callers.Wait()
 }
+
+func TestAnOversizeEntryLeavesTheListWhole(t *testing.T) {
+	url := natstest.StartCore(t, &server.Options{MaxPayload: 4 << 10}).ClientURL()
+	startServing(t, url, host.Config{}, "name: a", "name: b\ninput_schema: {title: "+strings.Repeat("x", 5000)+"}", "name: c")
+	list, err := newClient(t, natstest.Connect(t, url), client.Config{}).List(t.Context())
+	if err != nil || len(list) != 3 || !strings.Contains(fmt.Sprint(list[1].Notes), "max_payload") {
+		t.Errorf("got %d tools, %v", len(list), err)
+	}
+}
