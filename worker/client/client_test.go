@@ -121,3 +121,19 @@ func TestClientLinksNoEngine(t *testing.T) {
 		}
 	}
 }
+
+func TestFetchWaitsOutAnOutageAfterTheJobHasEnded(t *testing.T) {
+	id := "job_" + strings.Repeat("0", 32)
+	var asked atomic.Int64
+	c := answeredBy(t, client.Config{BusyRetries: -1}, func(msg *nats.Msg) *nats.Msg {
+		if string(msg.Data) != "result" {
+			return &nats.Msg{Data: []byte(`{"id":"` + id + `","state":"succeeded","revision":1}`)}
+		} else if asked.Add(1) == 1 {
+			return busy
+		}
+		return success
+	})
+	if result, err := c.Fetch(t.Context(), id); err != nil || string(result.Output) != "1" {
+		t.Errorf("got %+v, %v", result, err)
+	}
+}

@@ -168,14 +168,23 @@ func (c *Client) Fetch(ctx context.Context, id string) (Result, error) {
 	}
 	msg := nats.Msg{Subject: c.subject("job", id), Data: []byte("result")}
 	setHeader(&msg, wire.Accept, wire.AcceptResultRef)
-	reply, err := c.ask(ctx, &msg)
-	switch {
-	case job.Error != nil:
-		return reply.Result, job.Error
-	case err != nil:
+	for {
+		reply, err := c.ask(ctx, &msg)
+		if job.Error != nil {
+			return reply.Result, job.Error
+		}
+		ref := reply.header.Get(wire.ResultRef)
+		if ref != "" {
+			reply.Output, err = c.Get(ctx, ref)
+		}
+		if c.mayPass(err) && sleep(ctx, firstPoll) {
+			continue
+		}
+		if err != nil && ref != "" {
+			err = unfetched(ctx, ref, err)
+		}
 		return reply.Result, err
 	}
-	return c.complete(ctx, reply, true)
 }
 
 func checkJobID(id string) error {

@@ -112,7 +112,7 @@ func (c *Client) moveInput(ctx context.Context, msg *nats.Msg, most int64) (stri
 	return ref, nil
 }
 
-// complete fetches a result that its reply could not carry. One that is kept for a job or a key stays in the store.
+// complete fetches a result that its reply could not carry. One that is kept for a key stays in the store.
 func (c *Client) complete(ctx context.Context, reply answer, kept bool) (Result, error) {
 	ref := reply.header.Get(wire.ResultRef)
 	if ref == "" {
@@ -120,17 +120,21 @@ func (c *Client) complete(ctx context.Context, reply answer, kept bool) (Result,
 	}
 	var err error
 	if reply.Output, err = c.Get(ctx, ref); err != nil {
-		cause := tiers.AsError(err)
-		code := tiers.Internal // and not busy, which would have the tool run again
-		if ctx.Err() != nil {
-			code = cause.Code
-		}
-		return reply.Result, tiers.Errorf(code, "the tool ran, but its result could not be fetched from the reference %.64q: %s", ref, cause.Message)
+		return reply.Result, unfetched(ctx, ref, err)
 	}
 	if !kept {
 		c.discard(ref)
 	}
 	return reply.Result, nil
+}
+
+func unfetched(ctx context.Context, ref string, err error) *tiers.Error {
+	cause := tiers.AsError(err)
+	code := tiers.Internal // and not busy, which would have the tool run again
+	if ctx.Err() != nil {
+		code = cause.Code
+	}
+	return tiers.Errorf(code, "the tool ran, but its result could not be fetched from the reference %.64q: %s", ref, cause.Message)
 }
 
 // foundNobody reports whether no worker was listening, as for a moment when their server restarts.
