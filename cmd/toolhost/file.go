@@ -37,15 +37,7 @@ func newFileCommand() *cobra.Command {
 }
 
 func refCommand(name, short string, run func(context.Context, *cobra.Command, *client.Client, string) error) *cobra.Command {
-	var fleet clientFlags
-	cmd := &cobra.Command{
-		Use: name + " REF", Short: short, Example: "  toolhost file " + name + " " + exampleRef, Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return fleet.use(cmd, func(ctx context.Context, c *client.Client) error { return run(ctx, cmd, c, args[0]) })
-		},
-	}
-	fleet.register(cmd.Flags())
-	return cmd
+	return argumentCommand(name+" REF", short, "file "+name+" "+exampleRef, run)
 }
 
 func newFilePutCommand() *cobra.Command {

@@ -79,9 +79,14 @@ func newJobSubmitCommand() *cobra.Command {
 
 // jobCommand is a command that does something with a job's id.
 func jobCommand(name, short string, run func(context.Context, *cobra.Command, *client.Client, string) error) *cobra.Command {
+	return argumentCommand(name+" ID", short, "job "+name+" "+exampleJob, run)
+}
+
+// argumentCommand is a command that takes one argument to a fleet.
+func argumentCommand(use, short, example string, run func(context.Context, *cobra.Command, *client.Client, string) error) *cobra.Command {
 	var fleet clientFlags
 	cmd := &cobra.Command{
-		Use: name + " ID", Short: short, Example: "  toolhost job " + name + " " + exampleJob, Args: cobra.ExactArgs(1),
+		Use: use, Short: short, Example: "  toolhost " + example, Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return fleet.use(cmd, func(ctx context.Context, c *client.Client) error { return run(ctx, cmd, c, args[0]) })
 		},
