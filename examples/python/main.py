@@ -19,7 +19,8 @@ def show_error(error: BaseException, code: str) -> None:
     import linecache
     import traceback
 
-    linecache.cache[FILENAME] = (len(code), None, code.splitlines(True), FILENAME)
+    # Without its newline, the last line would get its carets in the wrong place.
+    linecache.cache[FILENAME] = (len(code), None, (code + "\n").splitlines(True), FILENAME)
     frames = error.__traceback__
     traceback.print_exception(type(error), error, frames.tb_next if frames else None)
 
