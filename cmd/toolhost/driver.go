@@ -133,6 +133,12 @@ func (d *driverCommand) followPolicy(logger *slog.Logger) func() *policy.Policy 
 		if err != nil && d.worker.Account == nil { // a worker of its own says so itself
 			logger.Error("the last good policy stays in force", "error", err)
 		}
+		// Its own worker sizes sandboxes by the ceilings that it started with, until both restart.
+		if first := d.tiers.policy.Ceilings; d.worker.Account != nil && p.Ceilings != first {
+			kept := *p
+			kept.Ceilings = first
+			return &kept
+		}
 		return p
 	}
 }

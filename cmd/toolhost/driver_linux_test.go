@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +17,9 @@ import (
 
 	"github.com/toolhost/toolhost/internal/install/installtest"
 	"github.com/toolhost/toolhost/internal/natsserver/natstest"
+	"github.com/toolhost/toolhost/internal/policy"
+	"github.com/toolhost/toolhost/internal/privilege"
+	"github.com/toolhost/toolhost/manifests"
 )
 
 // These ids belong to nobody, and need no entry anywhere.
@@ -192,4 +196,20 @@ func TestDriverServesOneGroup(t *testing.T) {
 	driver.signal(syscall.SIGTERM)
 	driver.exits(0, nothing, fmt.Sprint("uid=", someUser))
 	wantEmpty(t, sandboxes)
+}
+
+func TestAWorkersOwnDriverKeepsTheCeilingsThatTheyStartedWith(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "policy.yaml")
+	if err := os.WriteFile(file, []byte("floor: microvm\nceilings: {files: 1MiB}\n"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	if err := privilege.Fixed(file, nil); err != nil {
+		t.Skip(err)
+	}
+	for account, want := range map[*privilege.Account]int64{{UID: someUser, Groups: []int{someGroup}}: 0, nil: 1 << 20} {
+		d := &driverCommand{policy: fileName(file), worker: lending{Account: account}, tiers: tierFlags{policy: &policy.Policy{}}}
+		if p := d.followPolicy(slog.New(slog.DiscardHandler))(); p.Floor != manifests.MicroVM || p.Ceilings.Files != want {
+			t.Errorf("for %v the floor is %s, and the ceiling on files %d", account, p.Floor, p.Ceilings.Files)
+		}
+	}
 }
