@@ -44,7 +44,7 @@ var subjects = append([]subject{
 	{name: "wasmtime", require: requireCgo, open: openWasm("wasmtime")},
 	{name: "wazero", require: func(testing.TB) {}, open: openWasm("wazero")},
 	{name: "gvisor", can: commands | files | sandboxes | shims, require: requireInstalled, open: openGVisor(0)},
-	{name: "gvisor-warm", can: commands | files | sandboxes | shims | pooled, require: requireInstalled, open: openGVisor(1)},
+	{name: "gvisor-warm", can: commands | files | sandboxes | shims | pooled, slow: true, require: requireInstalled, open: openGVisor(1)},
 }, machineSubjects...)
 
 func requireCgo(t testing.TB) {
