@@ -36,7 +36,10 @@ type toolchain struct {
 func findToolchain(ctx context.Context, dir string) (*toolchain, error) {
 	t := &toolchain{name: dir}
 	var err error
-	if t.dir, err = filepath.Abs(dir); err != nil {
+	if t.dir, err = filepath.Abs(dir); err == nil {
+		t.dir, err = filepath.EvalSymlinks(t.dir) // a linked folder's module is above the folder, not the link
+	}
+	if err != nil {
 		return nil, err
 	}
 	for _, variable := range os.Environ() {
