@@ -53,12 +53,12 @@ type handler struct {
 	reply reply
 }
 
+// listen subscribes. Requests then wait for the first handler.
 func (w *Worker) listen(e *endpoint) (err error) {
 	e.subscription, err = w.conn.QueueSubscribeSync(e.subject, e.group)
 	if err := w.keep(e.subscription, err); err != nil {
 		return err
 	}
-	w.addHandler(e)
 	// Requests past this are dropped, which bounds memory when even busy cannot be sent.
 	return e.subscription.SetPendingLimits(-1, max(4*w.maxBacklogBytes, int(w.conn.MaxPayload())))
 }

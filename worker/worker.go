@@ -97,8 +97,12 @@ func Start(conn *nats.Conn, h *host.Host, config Config) (*Worker, error) {
 			&endpoint{name: "handover", subject: w.handover.inbox(w.id) + ">", handle: (*handler).handedOver},
 			&endpoint{name: "list-for-peer", subject: w.handover.root + "list." + w.id + ".*", handle: (*handler).listForPeer})
 	}
-	if err := w.openStores(config); err != nil {
+	if err = w.hearCalls(); err == nil {
+		err = w.openStores(config)
+	}
+	if err != nil {
 		w.cancelCalls()
+		_ = w.endpoints[0].subscription.Unsubscribe() // it may be nil
 		return nil, err
 	}
 	if err := w.subscribe(); err != nil {
@@ -108,20 +112,31 @@ func Start(conn *nats.Conn, h *host.Host, config Config) (*Worker, error) {
 	return w, nil
 }
 
+// hearCalls fails if the server refuses, as a worker that hears no calls must not seem well.
+// It comes before all else: the refusal arrives afterwards, and any later one would hide it.
+func (w *Worker) hearCalls() error {
+	calls := w.endpoints[0]
+	err := w.listen(calls)
+	if err == nil {
+		err = w.conn.FlushTimeout(flushTimeout)
+	}
+	if last := w.conn.LastError(); errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), calls.subject) {
+		err = last
+	}
+	if err != nil {
+		return fmt.Errorf("subscribing to %s: %w", calls.subject, err)
+	}
+	return nil
+}
+
 func (w *Worker) subscribe() error {
 	for _, e := range w.endpoints {
-		if err := w.listen(e); err != nil {
-			return err
-		}
-		// The server refuses a subscription only afterwards, and a worker that hears no calls must not seem well.
-		if e == w.endpoints[0] {
-			if err := w.conn.FlushTimeout(flushTimeout); err != nil {
-				return err
-			}
-			if err := w.conn.LastError(); errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), e.subject) {
+		if e.subscription == nil {
+			if err := w.listen(e); err != nil {
 				return err
 			}
 		}
+		w.addHandler(e)
 	}
 	if w.handover != nil {
 		if err := w.handover.join(); err != nil {
