@@ -71,8 +71,11 @@ func (f *fileFlags) attach(cmd *cobra.Command, input []byte, ceiling fileCeiling
 		if err := jsonfile.CheckName(file.Name); err != nil {
 			return nil, usageError(fmt.Errorf("--file %q: %w", flag, err))
 		}
-		var err error
-		if file.Data, err = readInterruptibly(cmd, source, room+1); err != nil {
+		// A file that says it is too large is not read. A pipe has to be.
+		info, err := os.Stat(source)
+		if err == nil && info.Mode().IsRegular() && info.Size() > room {
+			room -= info.Size()
+		} else if file.Data, err = readInterruptibly(cmd, source, room+1); err != nil {
 			return nil, err
 		}
 		if room -= int64(len(file.Data)); room < 0 {
