@@ -30,6 +30,12 @@ func (g *gauge) add(n int) {
 	g.peak = max(g.peak, g.now)
 }
 
+func (g *gauge) count() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.now
+}
+
 type world struct {
 	living, starting, destroying gauge
 	starts                       atomic.Int64
@@ -90,8 +96,8 @@ func simulate(t *testing.T, config Config, test func(t *testing.T, w *world, ope
 		for _, line := range lines {
 			line.Close()
 		}
-		if w.living.now != 0 || int64(w.living.peak) > config.Memory || w.starting.peak > config.Workers || w.destroying.peak > config.Workers {
-			t.Errorf("%d are left; at the most %d lived, %d were starting and %d being destroyed", w.living.now, w.living.peak, w.starting.peak, w.destroying.peak)
+		if w.living.count() != 0 || int64(w.living.peak) > config.Memory || w.starting.peak > config.Workers || w.destroying.peak > config.Workers {
+			t.Errorf("%d are left; at the most %d lived, %d were starting and %d being destroyed", w.living.count(), w.living.peak, w.starting.peak, w.destroying.peak)
 		}
 	})
 }
@@ -155,8 +161,8 @@ func TestWithoutAPoolOnlyCallsStartSandboxes(t *testing.T) {
 		if first, second := call(t, l, 0), call(t, l, 0); first != 0 || second != startTime {
 			t.Errorf("the calls waited %s and %s", first, second)
 		}
-		if time.Sleep(time.Minute); w.starts.Load() != 2 || w.living.now != 0 {
-			t.Errorf("%d were started, and %d live", w.starts.Load(), w.living.now)
+		if time.Sleep(time.Minute); w.starts.Load() != 2 || w.living.count() != 0 {
+			t.Errorf("%d were started, and %d live", w.starts.Load(), w.living.count())
 		}
 	})
 }

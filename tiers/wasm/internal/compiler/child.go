@@ -124,7 +124,7 @@ func (j job) spawn(ctx context.Context, module []byte) error {
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(bounded, self)
 	cmd.Args = []string{childName}
-	cmd.Env = []string{jobVariable + "=" + string(description), "GOCOVERDIR=" + os.Getenv("GOCOVERDIR")}
+	cmd.Env = []string{jobVariable + "=" + string(description), "GOCOVERDIR=" + os.Getenv("GOCOVERDIR"), "GORACE=atexit_sleep_ms=0"}
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(module), &stderr
 	switch err := cmd.Run(); {
 	case err == nil:
