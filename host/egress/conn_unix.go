@@ -8,6 +8,8 @@ import (
 	"net"
 	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // readNow reads what has already arrived, or fails as if a deadline had passed.
@@ -32,4 +34,14 @@ func readNow(c net.Conn, p []byte) (n int, err error) {
 		return 0, io.EOF
 	}
 	return n, nil
+}
+
+// awaitBriefly holds its thread for an answer that comes within a millisecond. A Wasm call cannot leave
+// its thread, so waiting in Go's scheduler would cost it two wake-ups: more than a near server takes.
+func awaitBriefly(c net.Conn) {
+	if tcp, ok := c.(*net.TCPConn); ok {
+		if raw, err := tcp.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { _, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 1) })
+		}
+	}
 }

@@ -69,6 +69,7 @@ func (x *exchange) sendOn(ctx context.Context, key poolKey, c *conn) (_ tiers.HT
 		go write(head, x.body)
 	}
 
+	awaitBriefly(c.socket.Conn)
 	c.budget = tiers.MaxHTTPHead
 	if _, err := c.reader.Peek(1); err != nil {
 		return tiers.HTTPResponse{}, errNoAnswer
