@@ -34,8 +34,8 @@ func TestNewToolInEachLanguage(t *testing.T) {
 			dir := filepath.Join(t.TempDir(), "my tools", "007")
 			launch(t, nil, "new", dir, "--lang", language).exits(0, `007\n$`, `toolhost run '.*007' `)
 			launch(t, nil, "GOPROXY=off", "test", dir).exits(0, `ok +greets(?s:.*)ok +refuses`, "")
-			if language == "js" {
-				return // dev does nothing for it that it does not for ts
+			if language == "js" || language == "rust" {
+				return // dev does nothing for them that it does not for ts and c
 			}
 
 			dev := launch(t, nil, "GOPROXY=off", "dev", dir, "--listen", "127.0.0.1:0")

@@ -22,8 +22,9 @@ import (
 var keptSettings = []string{"GOAUTH", "GOCACHE", "GOCACHEPROG", "GOINSECURE", "GOMODCACHE", "GONOPROXY", "GONOSUMDB",
 	"GOPATH", "GOPRIVATE", "GOPROXY", "GOSUMDB", "GOTMPDIR", "GOTOOLCHAIN", "GOVCS"}
 
+// The link drops debugging information, so making it would only cost time.
 var fixedSettings = []string{"GOENV=off", "GOWORK=off", "GOOS=wasip1", "GOARCH=wasm", "CGO_ENABLED=0",
-	"GOFLAGS=-trimpath -buildvcs=false -pgo=off"}
+	"GOFLAGS=-trimpath -buildvcs=false -pgo=off -gcflags=all=-dwarf=false"}
 
 // A toolchain runs the go command in one tool's folder.
 type toolchain struct {

@@ -16,6 +16,7 @@ import (
 // Go runs the go command in dir with the given GOTOOLCHAIN, set to make static
 // programs for this machine's sandboxes, and returns its standard output. They
 // do not hold the source's path, so Go's build cache serves every installation.
+// They have no debugging information, which saves time.
 func Go(ctx context.Context, dir, toolchain string, args ...string) ([]byte, error) {
 	program, err := exec.LookPath("go")
 	if err != nil {
@@ -27,7 +28,7 @@ func Go(ctx context.Context, dir, toolchain string, args ...string) ([]byte, err
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir = dir
 	cmd.Env = append(os.Environ(), "GOTOOLCHAIN="+toolchain, "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+runtime.GOARCH,
-		"GOWORK=off", "GOFLAGS=-mod=readonly -buildvcs=false -trimpath")
+		"GOWORK=off", "GOFLAGS=-mod=readonly -buildvcs=false -trimpath -gcflags=all=-dwarf=false")
 	return Output(cmd)
 }
 

@@ -107,10 +107,9 @@ func (in *installer) fetch(ctx context.Context, m module, dir string) error {
 	})
 }
 
-// compile leaves out debugging information, which saves time.
 func (in *installer) compile(ctx context.Context, source, output string, args ...string) error {
 	return in.step("building "+filepath.Base(output), false, func() error {
-		flags := []string{"build", "-gcflags=all=-dwarf=false", "-ldflags=-s -w", "-o", output}
+		flags := []string{"build", "-ldflags=-s -w", "-o", output}
 		_, err := install.Go(ctx, source, toolchain, append(flags, args...)...)
 		return err
 	})

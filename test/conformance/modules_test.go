@@ -2,8 +2,10 @@ package conformance
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -30,11 +32,20 @@ func TestModuleBytesAreExact(t *testing.T) {
 
 func TestModuleStartsClean(t *testing.T) {
 	each(t, modules, func(t *testing.T, tr *tier) {
-		r := tr.load(t, probe(t))
-		r.want("count", "1")
-		r.wantError("trap", tiers.Crashed, "out of bounds")
-		r.want("count", "1")
+		for _, tool := range []*manifests.Tool{probe(t), padded(probe(t))} {
+			r := tr.load(t, tool)
+			r.want("count", "1")
+			r.wantError("trap", tiers.Crashed, "out of bounds")
+			r.want("count", "1")
+		}
 	})
+}
+
+// padded adds a custom section of 1 MiB, as a tier may prepare a large module in a way of its own.
+func padded(tool *manifests.Tool) *manifests.Tool {
+	const size = 1 << 20
+	tool.Module = slices.Concat(tool.Module, binary.AppendUvarint([]byte{0}, size), make([]byte, size))
+	return tool
 }
 
 func TestModuleSeesTheClockAndNoEnvironment(t *testing.T) {
@@ -91,7 +102,11 @@ func TestEscalatingChangesNoOutcome(t *testing.T) {
 		tool.Deterministic = true
 		tool.Limits.Fuel, tool.Limits.Memory, tool.Limits.Output = 200_000_000, 32<<20, 1<<20
 	})
-	sdk, err := manifests.ReadTool(testtools.Example(t, "wordcount"))
+	example, good, bad, field := "subnet", `{"cidr":"192.0.2.77/26"}`, `{"cidr":"192.0.2.0/33"}`, "from 0 to 32"
+	if *soak { // an emulator takes minutes to compile Go
+		example, good, bad, field = "wordcount", `{"text":"`+strings.Repeat("a b ", 5000)+`"}`, `{"text":1}`, "text"
+	}
+	sdk, err := manifests.ReadTool(testtools.Example(t, example))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -111,8 +126,8 @@ func TestEscalatingChangesNoOutcome(t *testing.T) {
 		{limited, "hold 64", tiers.MemoryLimit, "limits.memory"},
 		{limited, "flood", tiers.OutputLimit, "limits.output"},
 		{limited, "read /etc/passwd", tiers.ToolError, "status 1"},
-		{sdk, `{"text":"` + strings.Repeat("a b ", 5000) + `"}`, "", ""},
-		{sdk, `{"text":1}`, tiers.InvalidInput, "text"},
+		{sdk, good, "", ""},
+		{sdk, bad, tiers.InvalidInput, field},
 	}
 	type outcome struct {
 		text string

@@ -295,9 +295,12 @@ func TestSessionsAreBounded(t *testing.T) {
 	}
 	url := serveHTTP(t, newRig(t, "").local(Config{}), "")
 	active, idle, other := overHTTP(t, url, "", "2025-11-25"), overHTTP(t, url, "", "2025-11-25"), newPeer(t, "2025-11-25")
-	active.ask("ping", `{}`)
 	other.url = url
-	for range maxSessions - 1 {
+	// A handshake is answered before it is counted, so the order of sessions opened together is not certain.
+	for i := range maxSessions + 50 {
+		if i%100 == 0 {
+			active.ask("ping", `{}`)
+		}
 		statusOf(t, other.request(t.Context(), "POST", `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25"}}`))
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
