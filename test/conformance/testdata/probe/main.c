@@ -113,11 +113,11 @@ int main(void) {
   } else if (is("trap")) {
     printf("%d", (&calls)[(size_t)(n + 1) << 28]);
   } else if (is("spin")) {
-    fputs("spinning", stderr);
+    put(2, "spinning", 8);
     for (;;) calls ^= 1;
   } else if (is("sleep")) {
     put(2, body, body_size);
-    fputs("sleeping", stderr);
+    put(2, "sleeping", 8);
     sleep(3600);
   } else if (is("hold")) {
     for (int i = 0; i < n; i++) {
