@@ -3,19 +3,19 @@ package manifests
 import (
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/toolhost/toolhost/internal/lazyregexp"
 	"github.com/toolhost/toolhost/internal/yamlfile"
 )
 
 var (
 	httpMethods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
-	hostPattern = regexp.MustCompile(`^[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*$`)
-	pathPattern = regexp.MustCompile(`^/[A-Za-z0-9._~!$&'()+,;=:@%/-]*$`)
+	hostPattern = lazyregexp.New(`^[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*$`)
+	pathPattern = lazyregexp.New(`^/[A-Za-z0-9._~!$&'()+,;=:@%/-]*$`)
 	// dotSegment matches what a server may resolve to a path outside the prefix.
-	dotSegment = regexp.MustCompile(`(?i)/(\.|%2e){1,2}(/|;|$)|%2f|%5c`)
+	dotSegment = lazyregexp.New(`(?i)/(\.|%2e){1,2}(/|;|$)|%2f|%5c`)
 )
 
 func parseGrants(v yamlfile.Value) Grants {
@@ -82,7 +82,7 @@ func parseHost(text string) (string, error) {
 		return "", fmt.Errorf("%.80q has a wildcard; write a rule for each host", text)
 	case strings.ContainsAny(host, ":/"):
 		return "", fmt.Errorf("%.80q is more than a host; scheme, port and paths have keys of their own", text)
-	case len(host) > 253 || !hostPattern.MatchString(host):
+	case len(host) > 253 || !hostPattern().MatchString(host):
 		return "", fmt.Errorf("%.80q is not a host's name; write one such as api.example.com, in its xn-- form if it is not ASCII", text)
 	}
 	return host, nil
@@ -90,7 +90,7 @@ func parseHost(text string) (string, error) {
 
 func parsePathPrefix(v yamlfile.Value) string {
 	prefix := v.String()
-	if len(prefix) > 2048 || !pathPattern.MatchString(prefix) || dotSegment.MatchString(prefix) {
+	if len(prefix) > 2048 || !pathPattern().MatchString(prefix) || dotSegment().MatchString(prefix) {
 		v.Failf("%.80q is not a path prefix; write one such as /v1/items/, percent-encoded, with no *, query or dot segment", prefix)
 	}
 	return prefix

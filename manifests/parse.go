@@ -5,18 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/toolhost/toolhost/internal/lazyregexp"
 	"github.com/toolhost/toolhost/internal/yamlfile"
 )
 
 const formatVersion = 1
 
 var (
-	namePattern    = regexp.MustCompile(`^[A-Za-z0-9_-]{1,48}$`)
-	versionPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9.+_-]{0,63}$`)
+	namePattern    = lazyregexp.New(`^[A-Za-z0-9_-]{1,48}$`)
+	versionPattern = lazyregexp.New(`^[A-Za-z0-9][A-Za-z0-9.+_-]{0,63}$`)
 )
 
 // parse reads a manifest's text. It gets a schema's file from readFile.
@@ -45,7 +45,7 @@ func parse(file string, data []byte, readFile func(name string) ([]byte, error))
 		Budget:        parseBudget(f["budget"]),
 		Tier:          yamlfile.As(f["tier"], ParseTier, 0),
 	}
-	if m.Version != "" && !versionPattern.MatchString(m.Version) {
+	if m.Version != "" && !versionPattern().MatchString(m.Version) {
 		f["version"].Failf("%.80q is not a version; use up to 64 letters, digits and . + _ -, such as 1.0.0", m.Version)
 	}
 	m.addImplied()
@@ -81,7 +81,7 @@ func (m *Manifest) checkContradictions(f map[string]yamlfile.Value) {
 }
 
 // ValidName reports whether a tool, a mount or a secret may have this name.
-func ValidName(name string) bool { return namePattern.MatchString(name) }
+func ValidName(name string) bool { return namePattern().MatchString(name) }
 
 func parseName(v yamlfile.Value) string {
 	if !ValidName(v.String()) {

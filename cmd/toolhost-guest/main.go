@@ -4,7 +4,6 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/toolhost/toolhost/tiers/microvm/guest"
@@ -13,11 +12,7 @@ import (
 
 func main() {
 	guest.RunIfBooted()
-	stream := struct {
-		io.Reader
-		io.Writer
-	}{os.Stdin, os.Stdout}
-	if err := agent.Serve(stream); err != nil {
+	if err := agent.Serve(); err != nil {
 		fmt.Fprintln(os.Stderr, "toolhost-guest:", err)
 		os.Exit(1)
 	}

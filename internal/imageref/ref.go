@@ -8,8 +8,9 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"regexp"
 	"strings"
+
+	"github.com/toolhost/toolhost/internal/lazyregexp"
 )
 
 // The images that setup makes.
@@ -41,8 +42,8 @@ type Ref struct {
 }
 
 var (
-	looksLocal    = regexp.MustCompile(`^[./~]|\.(tar|tar\.gz|tgz|tar\.zst)$`)
-	looksRegistry = regexp.MustCompile(`^[A-Za-z0-9\[][A-Za-z0-9._:/\[\]-]{0,400}(?:@(sha256:[0-9a-f]{64}))?$`)
+	looksLocal    = lazyregexp.New(`^[./~]|\.(tar|tar\.gz|tgz|tar\.zst)$`)
+	looksRegistry = lazyregexp.New(`^[A-Za-z0-9\[][A-Za-z0-9._:/\[\]-]{0,400}(?:@(sha256:[0-9a-f]{64}))?$`)
 )
 
 // Parse reads the run.image of the tool in toolDir. Empty means [Base].
@@ -63,7 +64,7 @@ func Parse(toolDir, image string) (Ref, error) {
 		return Ref{}, err
 	}
 	defer root.Close()
-	if _, err := root.Lstat(name); err == nil || looksLocal.MatchString(image) {
+	if _, err := root.Lstat(name); err == nil || looksLocal().MatchString(image) {
 		if _, err := root.Stat(name); errors.Is(err, fs.ErrNotExist) {
 			return Ref{}, fmt.Errorf("image %q is not in %s", image, toolDir)
 		} else if err != nil {
@@ -74,7 +75,7 @@ func Parse(toolDir, image string) (Ref, error) {
 	if lower := strings.ToLower(image); lower == Base || lower == Python {
 		return Ref{Kind: Builtin, Name: lower}, nil // no registry allows capitals in a name
 	}
-	match := looksRegistry.FindStringSubmatch(image)
+	match := looksRegistry().FindStringSubmatch(image)
 	if match == nil || strings.Contains(image, "://") {
 		return Ref{}, fmt.Errorf("image %q is none of base, python, a path in the tool's folder, or HOST/NAME[:TAG][@sha256:DIGEST]", image)
 	}

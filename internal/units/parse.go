@@ -4,15 +4,16 @@ import (
 	"fmt"
 	"math"
 	"math/big"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/toolhost/toolhost/internal/lazyregexp"
 )
 
 // quantity matches a number and its unit. Commas count only between groups of
 // three digits, so that the decimal comma of "1,5" is refused and not misread.
-var quantity = regexp.MustCompile(`^\+?((?:\d{1,3}(?:,\d{3})+|\d[\d_]{0,40})(?:\.\d{0,20})?|\.\d{1,20})(e[+-]?\d{1,2})?\s*(\pL*)$`)
+var quantity = lazyregexp.New(`^\+?((?:\d{1,3}(?:,\d{3})+|\d[\d_]{0,40})(?:\.\d{0,20})?|\.\d{1,20})(e[+-]?\d{1,2})?\s*(\pL*)$`)
 
 var sizeUnits = unitTable(map[string]int64{
 	" b byte bytes": 1, "k kb ki kib": 1 << 10, "m mb mi mib": 1 << 20, "g gb gi gib": 1 << 30, "t tb ti tib": 1 << 40,
@@ -40,7 +41,7 @@ func unitTable(groups map[string]int64) map[string]int64 {
 
 // scale returns the exact value of a number with one of the units.
 func scale(text string, units map[string]int64) (*big.Rat, bool) {
-	match := quantity.FindStringSubmatch(strings.ToLower(strings.Join(strings.Fields(text), " ")))
+	match := quantity().FindStringSubmatch(strings.ToLower(strings.Join(strings.Fields(text), " ")))
 	if match == nil {
 		return nil, false
 	}

@@ -50,7 +50,7 @@ func (t *template) ociSpec(id, dir string) (*specs.Spec, error) {
 		Root:     &specs.Root{Path: t.spec.Root, Readonly: true},
 		Process: &specs.Process{
 			Args:            []string{agentPath},
-			Env:             []string{"GOMAXPROCS=2"},
+			Env:             []string{"GOMAXPROCS=1"}, // here an idle thread's search for work is all system calls
 			Cwd:             "/",
 			User:            specs.User{UID: user, GID: user},
 			Capabilities:    &specs.LinuxCapabilities{},

@@ -24,9 +24,20 @@ type tool interface {
 	run(call *wire.Call, input io.Reader, output, log io.Writer) wire.Exit
 }
 
-// Serve serves one call, and returns when the stream ends. The process must be
-// process 1, and its working directory the writable side of /in, if there is one.
-func Serve(stream io.ReadWriter) error {
+// Serve serves one call on standard input and output, and returns when they end. The process
+// must be process 1, and its working directory the writable side of /in, if there is one.
+func Serve() error {
+	// A read that blocked would hold the agent's one processor until the runtime noticed.
+	if err := unix.SetNonblock(0, true); err != nil {
+		return err
+	}
+	return serve(struct {
+		io.Reader
+		io.Writer
+	}{os.NewFile(0, "stdin"), os.Stdout})
+}
+
+func serve(stream io.ReadWriter) error {
 	if os.Getpid() != 1 {
 		return errors.New("the agent kills every other process when a call ends, so it runs only as process 1 of a sandbox")
 	}

@@ -2,10 +2,7 @@
 
 package agent
 
-import (
-	"errors"
-	"io"
-)
+import "errors"
 
 // Serve works only on Linux.
-func Serve(io.ReadWriter) error { return errors.New("the agent runs only in a Linux sandbox") }
+func Serve() error { return errors.New("the agent runs only in a Linux sandbox") }

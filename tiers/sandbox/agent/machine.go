@@ -32,7 +32,7 @@ var machine Machine
 // ServeIn is [Serve] in a virtual machine.
 func ServeIn(m Machine, stream io.ReadWriter) error {
 	machine = m
-	return Serve(stream)
+	return serve(stream)
 }
 
 // Rehearse does ahead of a snapshot what every clone would otherwise do: encoding/json studies each type once.

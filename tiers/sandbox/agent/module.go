@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"path"
+	"runtime"
 	"time"
 
 	"github.com/toolhost/toolhost/manifests"
@@ -23,6 +24,9 @@ type module struct {
 }
 
 func loadModule(setup *wire.Setup) (tool, *tiers.Error) {
+	if machine == nil {
+		runtime.GOMAXPROCS(2) // a guest's machine code does not give way to the streams
+	}
 	m := &setup.Manifest
 	config := wasm.Config{Engine: "wazero", CacheDir: wire.CacheDir, SandboxDirs: preopens(m)}
 	if setup.Compile {

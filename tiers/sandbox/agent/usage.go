@@ -4,7 +4,6 @@ package agent
 
 import (
 	"bytes"
-	"os"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -44,14 +43,23 @@ func stat(dir string) (state byte, threads int) {
 	return fields[0][0], max(threads, 1)
 }
 
-func names(dir string) []string {
-	f, err := os.Open(dir)
+// names takes four system calls, where os.Open alone takes six.
+func names(dir string) (list []string) {
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}
-	defer f.Close()
-	list, _ := f.Readdirnames(-1)
-	return list
+	defer unix.Close(fd)
+	entries := make([]byte, 4096)
+	for {
+		n, err := unix.ReadDirent(fd, entries)
+		if err == unix.EINTR {
+			continue
+		} else if n <= 0 {
+			return list
+		}
+		_, _, list = unix.ParseDirent(entries[:n], -1, list)
+	}
 }
 
 // readSmall takes three system calls, where os.ReadFile takes ten.
