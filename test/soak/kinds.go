@@ -64,7 +64,7 @@ func script(source string, want tiers.Code) kind {
 	return kind{
 		tool:   "shell",
 		input:  func(text string) any { return map[string]string{"script": "text=" + text + "\n" + source} },
-		output: func(text string) string { return `"` + text + `"` },
+		output: func(text string) string { return `"` + text + "\"\n" },
 		want:   want,
 	}
 }
@@ -115,7 +115,8 @@ var shellKinds = []kind{
 var pluginKinds = []kind{
 	{tool: "plugin", input: told("plugin", "echo", "").input, output: func(text string) string { return `"` + text + `"` }},
 	told("plugin", "fail", tiers.ToolError),
-	told("plugin", "exit", tiers.Crashed),
+	told("plugin", "exit", tiers.ToolError),
+	told("plugin", "die", tiers.Crashed),
 	told("plugin", "sleep", tiers.Timeout),
 	told("plugin", "sleep", tiers.Cancelled),
 }
