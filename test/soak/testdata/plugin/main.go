@@ -19,6 +19,10 @@ func do(_ context.Context, in input) (string, error) {
 	switch in.Do {
 	case "fail":
 		return "", errors.New("as asked")
+	case "die":
+		self, _ := os.FindProcess(os.Getpid())
+		_ = self.Kill()
+		time.Sleep(time.Hour)
 	case "exit":
 		os.Exit(3)
 	case "sleep":
