@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -29,18 +30,50 @@ const (
 	manyRequests = 50
 )
 
-// benchEgress reads 1 KiB of JSON over TLS on loopback, where the server's distance hides nothing.
-func benchEgress(ctx context.Context, b *bench) error {
-	page := `[` + strings.Repeat(`{"id":9,"title":"Printer on fire","status":"open"},`, 20) + `{}]`
-	server := egresstest.Start(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+var page = `[` + strings.Repeat(`{"id":9,"title":"Printer on fire","status":"open"},`, 20) + `{}]`
+
+func startHelpdesk() *egresstest.Server {
+	return egresstest.Start(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "Bearer "+egressToken {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = io.WriteString(w, page)
 	}), "helpdesk.example")
+}
+
+// redirect makes a network lead to the helpdesk that [startApart] started.
+func redirect(network egress.Network, where string) (egress.Network, error) {
+	var address string
+	var der []byte
+	if _, err := fmt.Sscanf(where, "%s %x", &address, &der); err != nil {
+		return network, err
+	}
+	certificate, err := x509.ParseCertificate(der)
+	if err != nil {
+		return network, err
+	}
+	network.Roots = x509.NewCertPool()
+	network.Roots.AddCert(certificate)
+	network.Dial = func(ctx context.Context, _ netip.AddrPort) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", address)
+	}
+	return network, nil
+}
+
+// benchEgress reads 1 KiB of JSON over TLS on loopback, where the server's distance hides nothing.
+func benchEgress(ctx context.Context, b *bench) error {
+	server := startHelpdesk()
 	defer server.Close()
-	network := server.Network()
+	where, stop, err := startApart("helpdesk")
+	if err != nil {
+		return err
+	}
+	defer stop()
+	apart, err := redirect(server.Network(), where)
+	if err != nil {
+		return err
+	}
 
 	dir, err := os.MkdirTemp("", "toolhost-bench-")
 	if err != nil {
@@ -52,6 +85,23 @@ func benchEgress(ctx context.Context, b *bench) error {
 		os.WriteFile(policyFile, []byte("secrets: {helpdesk_token: {file: token, prefix: Bearer, tools: [fetch], hosts: [helpdesk.example]}}"), 0o600)); err != nil {
 		return err
 	}
+	tier, err := wasm.New(wasm.Config{})
+	if err != nil {
+		return err
+	}
+	defer tier.Close()
+	fmt.Println("  the server in this process, where net/http can share its thread:")
+	if err := benchRequests(ctx, b, tier, policyFile, server.Network()); err != nil {
+		return err
+	}
+	fmt.Println("  the server in a process of its own:")
+	if err := benchRequests(ctx, b, tier, policyFile, apart); err != nil {
+		return err
+	}
+	return benchWithoutEgress(ctx, b, tier, policyFile)
+}
+
+func benchRequests(ctx context.Context, b *bench, tier tiers.Tier, policyFile string, network egress.Network) error {
 	operator, err := policy.Read(policyFile)
 	if err != nil {
 		return err
@@ -60,11 +110,6 @@ func benchEgress(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	tier, err := wasm.New(wasm.Config{})
-	if err != nil {
-		return err
-	}
-	defer tier.Close()
 	// Each contender has its own, as an instance goes on restoring the pages that its largest call wrote.
 	var hosts [2]*host.Host
 	for i := range hosts {
@@ -90,7 +135,7 @@ func benchEgress(ctx context.Context, b *bench) error {
 	direct := func(count int) func() error {
 		return func() (err error) {
 			for i := 0; i < count && err == nil; i++ {
-				err = getDirectly(ctx, client, page)
+				err = getDirectly(ctx, client)
 			}
 			return err
 		}
@@ -124,7 +169,7 @@ func benchEgress(ctx context.Context, b *bench) error {
 	}
 	b.atMost("a brokered request from Wasm, over net/http", ratio(m[4].median, m[3].median), 2)
 	b.atMost("a whole call with one request, over net/http", ratio(m[2].median, m[0].median), 2)
-	return benchWithoutEgress(ctx, b, tier, policyFile)
+	return nil
 }
 
 // benchWithoutEgress shows that a policy's secrets cost other tools nothing.
@@ -151,7 +196,7 @@ func benchWithoutEgress(ctx context.Context, b *bench, tier tiers.Tier, policyFi
 	return err
 }
 
-func getDirectly(ctx context.Context, client *http.Client, want string) error {
+func getDirectly(ctx context.Context, client *http.Client) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, egressURL, nil)
 	if err != nil {
 		return err
@@ -163,7 +208,7 @@ func getDirectly(ctx context.Context, client *http.Client, want string) error {
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
-	if err == nil && (response.StatusCode != http.StatusOK || string(body) != want) {
+	if err == nil && (response.StatusCode != http.StatusOK || string(body) != page) {
 		return fmt.Errorf("wrong answer %s", body)
 	}
 	return err

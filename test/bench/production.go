@@ -1,16 +1,11 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"log/slog"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -114,50 +109,4 @@ func startServer() (s *server.Server, stop func(), err error) {
 		return nil, nil, errors.Join(err, os.RemoveAll(store))
 	}
 	return s, func() { natsserver.Stop(s); _ = os.RemoveAll(store) }, nil
-}
-
-// serverVariable makes this program a NATS server, until its stdin ends.
-const serverVariable = "TOOLHOST_BENCH_SERVER"
-
-func init() {
-	if os.Getenv(serverVariable) == "" {
-		return
-	}
-	s, stop, err := startServer()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
-	}
-	fmt.Println(s.ClientURL())
-	_, _ = io.Copy(io.Discard, os.Stdin)
-	stop()
-	os.Exit(0)
-}
-
-// connectToOwnServer runs the server in a process of its own, so that its memory does not count as the host's.
-func connectToOwnServer() (conn *nats.Conn, stop func(), err error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, nil, err
-	}
-	cmd := exec.Command(self)
-	cmd.Env, cmd.Stderr = append(os.Environ(), serverVariable+"=1"), os.Stderr
-	stdin, inErr := cmd.StdinPipe()
-	stdout, outErr := cmd.StdoutPipe()
-	if err := errors.Join(inErr, outErr); err != nil {
-		return nil, nil, err
-	}
-	if err := cmd.Start(); err != nil {
-		return nil, nil, err
-	}
-	end := func() { _, _ = stdin.Close(), cmd.Wait() }
-	url, err := bufio.NewReader(stdout).ReadString('\n')
-	if err == nil {
-		conn, err = nats.Connect(strings.TrimSpace(url))
-	}
-	if err != nil {
-		end()
-		return nil, nil, fmt.Errorf("starting a NATS server: %w", err)
-	}
-	return conn, func() { conn.Close(); end() }, nil
 }
