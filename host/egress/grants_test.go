@@ -105,6 +105,9 @@ func FuzzMatch(f *testing.F) {
 		}
 	}
 	f.Add("post", api+"/a,b/*/c")
+	for _, host := range []string{".0", "a..b", strings.Repeat("a", 64), "null", "true", "-", "1e3", "0x7f.1"} {
+		f.Add("", "https://"+host)
+	}
 	f.Add("", api+"/"+strings.Repeat("é", 2000))
 	broker, tool := egress.New(egress.Network{}, nil), egress.Tool{Name: "probe", Grants: grants(f, items)}
 	f.Fuzz(func(t *testing.T, method, address string) {

@@ -90,8 +90,13 @@ func normalHost(host string) string {
 			return ""
 		}
 	}
-	if host = strings.TrimSuffix(host, "."); len(host) > 253 || strings.HasSuffix(host, ".") {
+	if host = strings.TrimSuffix(host, "."); len(host) > 253 {
 		return ""
+	}
+	for label := range strings.SplitSeq(host, ".") {
+		if label == "" || len(label) > 63 {
+			return ""
+		}
 	}
 	return strings.ToLower(host)
 }
