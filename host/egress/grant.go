@@ -41,14 +41,13 @@ func under(path, prefix string) bool {
 
 // grantFor writes the narrowest rule that allows a request, ready to paste into a manifest.
 func grantFor(method string, t target) string {
-	path := t.path
-	if strings.Contains(path, "*") || len(path) > maxPathShown || strings.Contains(path, "%2F") || strings.Contains(path, "%5C") {
-		end := min(len(path), maxPathShown) // a prefix can hold none of these
-		for _, unfit := range []string{"*", "%2F", "%5C"} {
-			if i := strings.Index(path[:end], unfit); i >= 0 {
-				end = i
-			}
+	path, end := t.path, min(len(t.path), maxPathShown)
+	for _, unfit := range []string{"*", "%2F", "%5C", ".;"} { // a prefix cannot always hold these
+		if i := strings.Index(path[:end], unfit); i >= 0 {
+			end = i
 		}
+	}
+	if end < len(path) {
 		path = path[:strings.LastIndexByte(path[:end], '/')+1]
 	}
 	rule := "host: " + yamlText(t.host)
