@@ -28,8 +28,11 @@ type tool interface {
 // must be process 1, and its working directory the writable side of /in, if there is one.
 func Serve() error {
 	// A read that blocked would hold the agent's one processor until the runtime noticed.
-	if err := unix.SetNonblock(0, true); err != nil {
-		return err
+	// Any other process is refused below, and its input may be somebody's terminal.
+	if os.Getpid() == 1 {
+		if err := unix.SetNonblock(0, true); err != nil {
+			return err
+		}
 	}
 	return serve(struct {
 		io.Reader
