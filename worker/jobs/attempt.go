@@ -23,7 +23,7 @@ const (
 	maxAttempts = 5
 	// newsEvery is the least time between two writes of a job's progress and log.
 	newsEvery = 100 * time.Millisecond
-	// With these and maxInline, a record fits in a message of 64 KiB.
+	// With these and maxInline, a record fits in maxRecord.
 	maxLog      = 24 << 10
 	maxMessage  = 4 << 10
 	maxProgress = 512
@@ -240,6 +240,9 @@ func (a *attempt) finish(result host.Result, failure *tiers.Error) (record, erro
 	if failure == nil {
 		failure = a.keep(&o, result.Output)
 	}
+	if failure != nil && !a.records.hasRoomFor(a.running, len(failure.Message)) {
+		failure = &tiers.Error{Code: failure.Code, Message: shorten(failure.Message, alwaysFits)}
+	}
 	r, err := a.settle(func(r *record) {
 		r.outcome = o
 		r.end(brief(failure))
@@ -253,11 +256,7 @@ func (a *attempt) finish(result host.Result, failure *tiers.Error) (record, erro
 // keep puts an output in its outcome, or in the object store if it is large or the records are short of room.
 func (a *attempt) keep(o *outcome, output []byte) *tiers.Error {
 	if len(output) <= maxInline {
-		o.Output = output
-		if len(output) <= maxInline/16 {
-			return nil
-		}
-		if crowded, _ := a.records.isCrowded(a.running); !crowded {
+		if o.Output = output; a.records.hasRoomFor(a.running, len(output)) {
 			return nil
 		}
 	}

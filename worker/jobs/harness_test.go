@@ -33,7 +33,7 @@ const (
 	shortLease = time.Second
 )
 
-// An order is the input of every tool here. The output is its Name, and Size more bytes.
+// An order is the input of every tool here. The output, or the error, is its Name and Size more bytes.
 type order struct {
 	Name string `json:"name"`
 	// Say is logged. Then the tool sleeps, and with Hold waits to be released.
@@ -151,7 +151,7 @@ func (f *fleet) run(ctx context.Context, _ *manifests.Tool, call tiers.Call) (ti
 		return tiers.Result{}, tiers.AsError(ctx.Err())
 	}
 	if o.Fail {
-		return tiers.Result{}, tiers.Errorf(tiers.ToolError, "%s failed", o.Name)
+		return tiers.Result{}, tiers.Errorf(tiers.ToolError, "%s failed%s", o.Name, strings.Repeat("!", o.Size))
 	}
 	return tiers.Result{Output: []byte(o.output()), Fuel: 7}, nil
 }

@@ -295,27 +295,38 @@ func TestLargeJobsOnASmallServer(t *testing.T) {
 }
 
 func TestAFullStoreRefusesNewJobsAndFinishesTheRest(t *testing.T) {
-	f := newFleet(t, nil)
-	f.stores.Size = 1 << 20
-	f.start(2)
-	c, err := client.New(f.connect(), client.Config{BusyRetries: -1})
-	f.must(err)
-	f.submit(c, order{Name: "first", Hold: true}.to("effect"))
-	var ids []string
-	o := order{Name: "a", Size: 8000, Pad: strings.Repeat("x", 1000)}
-	for job := (client.Job{}); err == nil; ids = append(ids, job.ID) {
-		job, err = c.Submit(f.ctx, o.to("effect"))
+	for name, o := range map[string]order{
+		"few with large results":  {Name: "a", Size: 8000, Pad: strings.Repeat("x", 1000)},
+		"many with small results": {Name: "a", Size: 1000},
+		"many with long errors":   {Name: strings.Repeat("a", 100), Fail: true, Size: 3000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t, nil)
+			f.stores.Size = 1 << 20
+			f.start(2)
+			c, err := client.New(f.connect(), client.Config{BusyRetries: -1})
+			f.must(err)
+			f.submit(c, order{Name: "first", Hold: true}.to("effect"))
+			var ids []string
+			for job := (client.Job{}); err == nil; ids = append(ids, job.ID) {
+				job, err = c.Submit(f.ctx, o.to("effect"))
+			}
+			f.wantError(err, tiers.Busy, "queue of jobs is full")
+			close(f.release)
+			for _, id := range ids[:len(ids)-1] {
+				if o.Fail {
+					f.wantFailure(c, id, tiers.ToolError, o.Name+" failed")
+				} else {
+					f.wantResult(c, id, o)
+				}
+			}
+			f.wantRuns(o.Name, len(ids)-1)
+			f.eventually("the records to be half full", func() bool {
+				_, err = c.Submit(f.ctx, order{Name: "b", Size: 900}.to("effect"))
+				return err != nil && strings.Contains(err.Error(), "idempotency keys is full")
+			})
+		})
 	}
-	f.wantError(err, tiers.Busy, "queue of jobs is full")
-	close(f.release)
-	for _, id := range ids[:len(ids)-1] {
-		f.wantResult(c, id, o)
-	}
-	f.wantRuns("a", len(ids)-1)
-	f.eventually("the records to be half full", func() bool {
-		_, err = c.Submit(f.ctx, order{Name: "b", Size: 900}.to("effect"))
-		return err != nil && strings.Contains(err.Error(), "idempotency keys is full")
-	})
 }
 
 func TestJobsExpire(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -26,8 +25,6 @@ const (
 	format = 1
 	// maxInline is the largest input or result that is not kept in the object store.
 	maxInline = 16 << 10
-	// sizeEvery is how long the size of the records' stream is taken to stand.
-	sizeEvery = 100 * time.Millisecond
 )
 
 // A record is all that is known of one job, or of one idempotency key. With no State, there is none.
@@ -102,10 +99,7 @@ type records struct {
 	conn   *nats.Conn
 	prefix string
 	stream *stream.Stream
-
-	mu       sync.Mutex
-	measured time.Time
-	crowded  bool
+	room   room
 }
 
 func (s *records) subject(id string) string { return s.prefix + ".peer.v1.job." + id }
@@ -134,6 +128,7 @@ func (s *records) update(ctx context.Context, r record, change func(*record) boo
 		var err error
 		next.Revision, err = s.stream.Publish(ctx, s.subject(r.ID), encode(next), jetstream.WithExpectLastSequencePerSubject(r.Revision))
 		if err == nil {
+			s.room.saw(next.Revision)
 			if next.Ticket != "" { // watchers also ask, so this may be lost
 				_ = s.conn.Publish(wire.Subject(s.prefix, "events", r.ID, next.Caller), encode(next.Job))
 			}
@@ -151,40 +146,6 @@ func (s *records) update(ctx context.Context, r record, change func(*record) boo
 		}
 		r = stored
 	}
-}
-
-// isCrowded reports whether the stream is half full. A full one refuses even to replace
-// a record, so the other half is kept for what has been accepted to come to its end.
-func (s *records) isCrowded(ctx context.Context) (crowded bool, err error) {
-	s.mu.Lock()
-	crowded, fresh := s.crowded, time.Since(s.measured) < sizeEvery
-	if !fresh && !s.measured.IsZero() {
-		s.measured = time.Now() // others make do with the last answer meanwhile
-	}
-	s.mu.Unlock()
-	if fresh {
-		return crowded, nil
-	}
-	err = s.stream.Do(ctx, func(ctx context.Context, handle jetstream.Stream) error {
-		info, err := handle.Info(ctx)
-		if err == nil {
-			crowded = info.Config.MaxBytes > 0 && info.State.Bytes > uint64(info.Config.MaxBytes/2)
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.crowded, s.measured = crowded, time.Now()
-		}
-		return err
-	})
-	return crowded, err
-}
-
-// admit returns why no new record may be made, or nil.
-func (s *records) admit(ctx context.Context) error {
-	crowded, err := s.isCrowded(ctx)
-	if err == nil && crowded {
-		return stream.ErrFull
-	}
-	return err
 }
 
 func encode(value any) []byte {
