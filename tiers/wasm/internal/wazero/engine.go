@@ -19,7 +19,7 @@ import (
 	"github.com/toolhost/toolhost/tiers/wasm/internal/meter"
 )
 
-const meteredFile = "metered.wasm"
+const outlineFile = "outline.wasm"
 
 // Engine is wazero.
 type Engine struct{}
@@ -29,7 +29,7 @@ func (Engine) Name() string { return "wazero" }
 
 // Version implements [engine.Engine].
 func (Engine) Version() string {
-	return engine.ModuleVersion("github.com/tetratelabs/wazero") + " meter " + meter.Version
+	return engine.ModuleVersion("github.com/tetratelabs/wazero") + " outlined, meter " + meter.Version
 }
 
 // configure matches Wasmtime, which cannot turn extended constants off.
@@ -46,19 +46,19 @@ func (Engine) Validate(module []byte) error {
 }
 
 // Compile implements [engine.Engine].
-func (e Engine) Compile(module []byte, dir string) error {
+func (Engine) Compile(module []byte, dir string) error {
 	metered, err := meter.Instrument(module)
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(dir, meteredFile), metered, 0o600); err != nil {
+	if _, err := store([]byte(probe), dir); err != nil {
 		return err
 	}
-	compiled, err := e.Open(dir) // wazero writes its cache as it opens
-	if err == nil {
-		compiled.Close()
+	outline, err := store(metered, dir)
+	if err != nil {
+		return err
 	}
-	return err
+	return os.WriteFile(filepath.Join(dir, outlineFile), outline, 0o600)
 }
 
 // A module has a runtime of its own, because wazero's cache belongs to a runtime.
@@ -70,24 +70,41 @@ type module struct {
 
 // Open implements [engine.Engine].
 func (Engine) Open(dir string) (engine.Module, error) {
-	metered, err := os.ReadFile(filepath.Join(dir, meteredFile))
+	outline, err := os.ReadFile(filepath.Join(dir, outlineFile))
 	if err != nil {
 		return nil, err
 	}
-	m := &module{}
-	if m.cache, err = wazero.NewCompilationCacheWithDir(dir); err != nil {
+	m, err := newModule(dir)
+	if err != nil {
 		return nil, err
 	}
-	ctx := experimental.WithCompilationWorkers(context.Background(), runtime.GOMAXPROCS(0))
-	m.runtime = wazero.NewRuntimeWithConfig(ctx, configure(wazero.NewRuntimeConfig()).WithCompilationCache(m.cache))
-	if m.compiled, err = m.runtime.CompileModule(ctx, metered); err == nil {
-		err = m.link(ctx)
+	if err = checkFound(m.runtime, dir); err == nil {
+		err = m.compile(outline)
 	}
 	if err != nil {
 		m.Close()
 		return nil, err
 	}
 	return m, nil
+}
+
+// newModule returns one that has yet to be compiled, with wazero's cache in dir.
+func newModule(dir string) (*module, error) {
+	cache, err := wazero.NewCompilationCacheWithDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	config := configure(wazero.NewRuntimeConfig()).WithCompilationCache(cache)
+	return &module{cache: cache, runtime: wazero.NewRuntimeWithConfig(context.Background(), config)}, nil
+}
+
+// compile takes the code from the cache, or puts it there.
+func (m *module) compile(binary []byte) (err error) {
+	ctx := experimental.WithCompilationWorkers(context.Background(), runtime.GOMAXPROCS(0))
+	if m.compiled, err = m.runtime.CompileModule(ctx, binary); err != nil {
+		return err
+	}
+	return m.link(ctx)
 }
 
 // link defines the entries of the import table that the module uses, and nothing else.
