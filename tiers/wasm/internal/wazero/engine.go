@@ -15,6 +15,7 @@ import (
 	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
 
 	"github.com/toolhost/toolhost/imports"
+	"github.com/toolhost/toolhost/internal/wasmfile"
 	"github.com/toolhost/toolhost/tiers/wasm/internal/engine"
 	"github.com/toolhost/toolhost/tiers/wasm/internal/meter"
 )
@@ -47,7 +48,12 @@ func (Engine) Validate(module []byte) error {
 
 // Compile implements [engine.Engine].
 func (Engine) Compile(module []byte, dir string) error {
-	metered, err := meter.Instrument(module)
+	parsed, err := wasmfile.Parse(module)
+	if err != nil {
+		return err
+	}
+	parsed.JoinData() // each segment costs wazero several allocations, at each load
+	metered, err := meter.Instrument(parsed.Encode())
 	if err != nil {
 		return err
 	}
