@@ -61,7 +61,8 @@ func soak(ctx context.Context, length time.Duration, tiers []string, seed uint64
 	return errors.Join(ctx.Err(), f.failure(), load.report(os.Stdout), before.compare(os.Stdout, after))
 }
 
-// phase sends calls, reloads and kills for a time.
+// phase sends calls, reloads and kills for a time. It ends with a reload and a kill: a tool is
+// loaded in a stronger tier only once it is called there, so what is loaded would otherwise be chance.
 func phase(ctx context.Context, f *fleet, load *load, length time.Duration) {
 	until, cancel := context.WithTimeout(ctx, length)
 	defer cancel()
@@ -71,6 +72,8 @@ func phase(ctx context.Context, f *fleet, load *load, length time.Duration) {
 	all.Go(func() { every(until, min(length*2/3, time.Minute), func() { f.killAndRestart(ctx) }) })
 	all.Go(func() { every(until, time.Minute, func() { fmt.Println(" ", load.progress(), f.census()) }) })
 	all.Wait()
+	f.reload()
+	f.killAndRestart(ctx)
 }
 
 func every(ctx context.Context, period time.Duration, do func()) {
